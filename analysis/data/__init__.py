@@ -1,0 +1,1 @@
+"""Reading, validating, sampling and simulating road networks."""

@@ -1,0 +1,160 @@
+"""The validated rows of a network, held as columns and walked in blocks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+LOG_EXPOSURE_UNIT = math.log(365 / 1e6)  # from vehicles a day × km to million vehicle-km a year
+COVARIATE = "covariate:"  # keeps users' column names apart from ours
+BLANK = "(blank)"
+BLOCK_ROWS = 2**15  # a block's working arrays stay in the processor's cache
+_PILOT_FROM_ROWS = 150_000
+
+
+def run_starts(values: Array) -> Array:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1])))
+
+
+def is_uniform(column: Array) -> bool:
+    """Whether the column is one value broadcast to every row, which takes no memory."""
+    return column.strides == (0,)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One row per link and period, in ascending order of the integer `link`.
+
+    Always present: link, collisions, log_aadt, log_km and log_years. A column named in `levels`
+    holds codes into those labels. Links of one kind lie together, so most blocks have one kind.
+    """
+
+    columns: dict[str, Array]
+    levels: dict[str, tuple[str, ...]]
+    link_count: int  # of the whole network, so that a subset keeps its links' numbers
+    _memo: dict[tuple[str, str], Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.columns["link"])
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> Array:
+        if name == "log_exposure":
+            return self["log_aadt"] + self["log_km"] + LOG_EXPOSURE_UNIT
+        return self.columns[name]
+
+    def take(self, rows: slice | Array) -> Frame:
+        """The rows in a slice, a mask or ascending positions. Consecutive rows are not copied."""
+        if isinstance(rows, slice):
+            return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+            return self.take(slice(rows[0], rows[-1] + 1))
+        columns = {
+            name: column[: len(rows)] if is_uniform(column) else column.take(rows)
+            for name, column in self.columns.items()
+        }
+        return replace(self, columns=columns)
+
+    def assign(self, **columns: Array) -> Frame:
+        return replace(self, columns=self.columns | columns)
+
+    def having(self, factor: str, *labels: str) -> Array:
+        """A mask of the rows whose `factor` is one of `labels`."""
+        return np.array([level in labels for level in self.levels[factor]])[self[factor]]
+
+    @property
+    def covariates(self) -> list[str]:
+        return [name for name in self.columns if name.startswith(COVARIATE)]
+
+    @cached_property
+    def blocks(self) -> list[Frame]:
+        """Consecutive pieces that never split a link."""
+        link = self["link"]
+        if len(self) <= 2 * BLOCK_ROWS:
+            return [self.take(slice(None))]
+        cuts = np.unique(np.searchsorted(link, link[::BLOCK_ROWS]))
+        return [self.take(slice(start, stop)) for start, stop in pairwise([*cuts, len(self)])]
+
+    @cached_property
+    def link_starts(self) -> Array:
+        return run_starts(self["link"]).astype(np.int32)
+
+    @cached_property
+    def nonzero(self) -> Frame:
+        return self.take(self["collisions"] > 0)
+
+    @cached_property
+    def collisions(self) -> int:
+        return int(self["collisions"].sum(dtype=np.int64))
+
+    def span(self, name: str) -> tuple[float, float]:
+        """The least and greatest value of a column."""
+        if ("span", name) not in self._memo:
+            column = self[name]
+            column = column[:1] if is_uniform(column) else column
+            self._memo["span", name] = column.min().item(), column.max().item()
+        return self._memo["span", name]
+
+    def varies(self, name: str) -> bool:
+        return name in self and self.span(name)[0] != self.span(name)[1]
+
+    def present(self, factor: str) -> list[str]:
+        """The levels of `factor` that some row has."""
+        if ("present", factor) not in self._memo:
+            codes = self[factor]
+            used = np.flatnonzero(np.bincount(codes[run_starts(codes)])) if self.varies(factor) else codes[:1]
+            self._memo["present", factor] = [self.levels[factor][code] for code in used]
+        return self._memo["present", factor]
+
+    def collisions_by(self, factor: str) -> dict[str, float]:
+        labels = self.levels[factor]
+        totals = np.bincount(self.nonzero[factor], self.nonzero["collisions"], len(labels))
+        return dict(zip(labels, totals, strict=True))
+
+    def by_link(self, values: Array) -> Array:
+        """Row values summed for each link of this frame, along the last axis."""
+        return np.add.reduceat(values, self.link_starts, axis=-1, dtype=float)
+
+    def by_link_and_bin(self, values: Array, bins: Array, count: int) -> Array:
+        """Row values summed into a table with a row per bin and a column per link. For blocks."""
+        links = len(self.link_starts)
+        link = np.repeat(np.arange(links), np.diff(self.link_starts, append=len(self)))
+        return np.bincount(bins.astype(np.intp) * links + link, values, count * links).reshape(count, links)
+
+    @cached_property
+    def pilot(self) -> Frame | None:
+        """A weighted twentieth or so of a large frame. It finds starting values and nothing else."""
+        if len(self) < _PILOT_FROM_ROWS:
+            return None
+        # Prime strides, so as not to fall in step with the years of a panel.
+        zeros = np.arange(0, len(self), 31)
+        zeros = zeros[self["collisions"][zeros] == 0]
+        nonzero = np.flatnonzero(self["collisions"] > 0)
+        stride = 1 if len(nonzero) < len(self) // 25 else 7 if len(nonzero) < len(self) // 4 else 23
+        pilot = self.take(np.sort(np.concatenate((zeros, nonzero[::stride])), kind="stable"))
+        zero_weight = (len(self) - len(nonzero)) / max(len(zeros), 1)
+        weight = np.where(pilot["collisions"] > 0, float(stride), zero_weight)
+        return pilot.assign(weight=weight * pilot.columns.get("weight", 1))
+
+    def to_pandas(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                name.removeprefix(COVARIATE): pd.Categorical.from_codes(column, self.levels[name])
+                if name in self.levels
+                else column
+                for name, column in self.columns.items()
+            }
+        )

@@ -1,0 +1,30 @@
+"""Link ids mapped to integers, in an order that a file's layout cannot change."""
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from analysis.data.frame import Array
+from analysis.parallel import threads
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """An in-memory DuckDB that downloads nothing and leaves no files."""
+    config = {"threads": threads(), "autoinstall_known_extensions": False, "temp_directory": ""}
+    connection = duckdb.connect(config=config)  # type: ignore[arg-type]
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def numbered(ids: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """The ids with their positions, in batches that DuckDB's threads can share."""
+    table = pa.table({"id": ids, "position": np.arange(len(ids), dtype=np.int32)})
+    return pa.Table.from_batches(table.to_batches(100_000), table.schema)
+
+
+def natural_order(ids: pa.Array | pa.ChunkedArray) -> Array:
+    """The positions that sort text ids, with 2 before 10 whether or not they are padded with zeros."""
+    with connect() as connection:
+        connection.register("ids", numbered(ids))
+        query = "SELECT position FROM ids ORDER BY strlen(ltrim(id, '0')), ltrim(id, '0'), strlen(id)"
+        return np.asarray(connection.execute(query).fetchnumpy()["position"])

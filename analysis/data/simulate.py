@@ -1,0 +1,138 @@
+"""A simulated national network in the Stage 2 format, shaped on Open Road Risk's published figures."""
+
+import binascii
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from analysis import files, limits
+from analysis.data.formats import Parquet
+from analysis.data.frame import Array
+from analysis.data.network import COVID_YEARS
+from analysis.data.sample import generator
+from analysis.data.stage2 import SIMULATED_MARK, is_simulated
+from analysis.errors import InputError
+from analysis.published import published
+
+DEFAULT_SCALE = 0.1
+_FORMS = {"Single Carriageway": 1.0, "Dual Carriageway": 0.85, "Roundabout": 1.3, "Slip Road": 0.7}
+_SPEEDS = (20, 30, 40, 50, 60, 70)
+
+
+class _Kind(NamedTuple):
+    """What we assume about a road class. Only its links and collisions are published."""
+
+    median_aadt: float
+    median_km: float
+    forms: tuple[float, ...]
+    speeds: tuple[float, ...]
+    trunk: float = 0.0
+    primary: float = 0.0
+
+
+_MINOR, _TOWN = (0.97, 0.01, 0.015, 0.005), (0.2, 0.62, 0.03, 0.01, 0.14, 0)
+_KINDS = {
+    "Motorway": _Kind(36_000, 0.55, (0.02, 0.55, 0.03, 0.4), (0, 0, 0.02, 0.08, 0.05, 0.85), 0.9, 0.95),
+    "A Road": _Kind(10_000, 0.12, (0.62, 0.22, 0.1, 0.06), (0.04, 0.44, 0.16, 0.09, 0.2, 0.07), 0.1, 0.4),
+    "B Road": _Kind(3_800, 0.14, (0.9, 0.04, 0.05, 0.01), (0.07, 0.5, 0.12, 0.05, 0.26, 0)),
+    "Classified Unnumbered": _Kind(1_700, 0.17, _MINOR, (0.1, 0.48, 0.07, 0.02, 0.33, 0)),
+    "Unclassified": _Kind(620, 0.09, _MINOR, _TOWN),
+    "Not Classified": _Kind(380, 0.08, _MINOR, _TOWN),
+    "Unknown": _Kind(380, 0.11, _MINOR, _TOWN),
+}
+_LOG_AADT_SD, _LOG_KM_SD, _LOG_AADT_YEARLY_SD = 0.62, 1.0, 0.04
+_TRAFFIC_GROWTH, _RISK_TREND = 0.008, -0.02  # a year
+_COVID_TRAFFIC, _COVID_RISK = 0.85, 0.88
+_FATAL_SHARE_OF_KSI = 0.07
+
+
+def simulate(folder: Path, scale: float = DEFAULT_SCALE, seed: int = 1) -> int:
+    """Write the four Stage 2 files and return the number of rows. Real data are never replaced."""
+    for file in files.STAGE2:
+        if (folder / file).exists() and not is_simulated(Parquet(folder / file, str(folder / file))):
+            raise InputError(f"{folder / file} exists and is not simulated. Choose another folder.")
+    tables = _tables(scale, seed)
+    # Without its traffic file a folder is refused, so a killed run cannot leave a mix of two networks.
+    (folder / files.TRAFFIC).unlink(missing_ok=True)
+    for file, table in tables.items():
+        with files.replacing(folder / file) as scratch:
+            pq.write_table(table.replace_schema_metadata(SIMULATED_MARK), scratch, store_schema=True)
+    return len(tables[files.TRAFFIC])
+
+
+def _tables(scale: float, seed: int) -> dict[Path, pa.Table]:
+    target, rng = published(), generator(seed, "network")
+    years = np.arange(target["first_year"], target["last_year"] + 1)
+    national = np.array([target["classes"][name]["links"] for name in _KINDS])
+    if not scale > 0 or seed < 0:
+        raise InputError("The scale must be above 0, and the seed 0 or more.")
+    limits.enforce(national.sum() * len(years) * scale, limits.ROWS, f"Rows at scale {scale:g}")
+    sizes = np.maximum(np.rint(national * scale), 1).astype(int)
+    kind = rng.permutation(np.repeat(np.arange(len(_KINDS)), sizes))
+    median_aadt, median_km, forms, speeds, trunk, primary = map(np.array, zip(*_KINDS.values(), strict=True))
+    form, speed = _pick(forms, kind, rng), _pick(speeds, kind, rng)
+    km = (median_km[kind] * rng.lognormal(0, _LOG_KM_SD, len(kind))).clip(0.005, 30).round(4)
+
+    covid, elapsed = np.isin(years, COVID_YEARS), years - years[0]
+    aadt = rng.lognormal(0, _LOG_AADT_YEARLY_SD, (len(kind), len(years)))
+    aadt *= (median_aadt[kind] * rng.lognormal(0, _LOG_AADT_SD, len(kind)))[:, None]
+    aadt *= np.exp(_TRAFFIC_GROWTH * elapsed) * np.where(covid, _COVID_TRAFFIC, 1)
+    aadt.round(out=aadt)
+
+    mean = aadt ** target["exponents"]["traffic"]
+    mean *= np.exp(_RISK_TREND * elapsed) * np.where(covid, _COVID_RISK, 1)
+    alpha = target["zero_check"]["nb"]["alpha"]
+    lasting = rng.gamma(1 / alpha, alpha, len(kind))
+    of_link = km ** target["exponents"]["length"] * np.array(list(_FORMS.values()))[form] * lasting
+    totals = np.array([target["classes"][name]["collisions"] for name in _KINDS]) * sizes / national
+    mean *= (of_link * (totals / np.bincount(kind, of_link * mean.sum(axis=1)))[kind])[:, None]
+    counts = rng.poisson(mean)
+
+    link, year = np.nonzero(counts)
+    ksi_share = np.array([target["ksi_share_by_mph"][limit] for limit in _SPEEDS])
+    ksi = rng.binomial(counts[link, year], ksi_share[speed[link]])
+    fatal = rng.binomial(ksi, _FATAL_SHARE_OF_KSI)
+    ids = _ids(len(kind), rng)
+    links = {
+        "link_id": ids,
+        "link_length_km": km,
+        "road_classification": pa.array(list(_KINDS)).take(kind),
+        "form_of_way": pa.array(list(_FORMS)).take(form),
+        "is_trunk": rng.random(len(kind)) < trunk[kind],
+        "is_primary": rng.random(len(kind)) < primary[kind],
+    }
+    collisions = {
+        "link_id": ids.take(link),
+        "year": years[year],
+        "collision_count": counts[link, year],
+        "fatal_count": fatal,
+        "serious_count": ksi - fatal,
+    }
+    traffic = {
+        "link_id": pa.chunked_array([ids] * len(years)),
+        "year": np.repeat(years, len(kind)),
+        "estimated_aadt": aadt.T.ravel(),
+    }
+    features = {"link_id": ids, "speed_limit_mph_effective": np.array(_SPEEDS, float)[speed]}
+    columns = {
+        files.LINKS: links,
+        files.FEATURES: features,
+        files.COLLISIONS: collisions,
+        files.TRAFFIC: traffic,
+    }
+    return {file: pa.table(table) for file, table in columns.items()}
+
+
+def _pick(shares: Array, kind: Array, rng: np.random.Generator) -> Array:
+    """One option for each link, drawn from its class's row of `shares`."""
+    return (rng.random((len(kind), 1)) > shares.cumsum(axis=1)[kind, :-1]).sum(axis=1)
+
+
+def _ids(count: int, rng: np.random.Generator) -> pa.Array:
+    """Random 36-character ids, like those of OS Open Roads."""
+    digits = np.frombuffer(binascii.hexlify(rng.bytes(16 * count)).upper(), np.uint8).reshape(count, 32)
+    dashed = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
+    return pa.array(dashed.view("S36").ravel()).cast(pa.string())

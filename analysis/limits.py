@@ -1,0 +1,19 @@
+"""Sizes past which input is refused. docs/input.md lists them."""
+
+from analysis.errors import InputError
+
+ROWS = 100_000_000
+COUNT = 100_000
+YEARS = 200
+LEVELS = 200
+LEVELS_IN_ALL = 500
+COVARIATES = 50
+TEXT_BYTES = 16 * 2**30
+WORKBOOK_BYTES = 2**30
+COMPRESSION_RATIO = 200
+SETTINGS_BYTES = 2**16
+
+
+def enforce(size: float, limit: int, what: str) -> None:
+    if size > limit:
+        raise InputError(f"{what}: {size:,.0f} is over the limit of {limit:,}.")

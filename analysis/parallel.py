@@ -1,0 +1,49 @@
+"""Threads whose number never changes a result: work is cut the same way and summed in order."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def threads() -> int:
+    asked = os.environ.get("CRASHFREQ_THREADS", "")
+    return max(1, int(asked)) if asked.isdecimal() else min(os.cpu_count() or 1, 8)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`work` applied to every item, in order."""
+
+    def quietly(item: Item) -> Result:
+        # A trial step may overflow; the solver sees that in the result and steps back.
+        with np.errstate(all="ignore"):
+            return work(item)
+
+    with _libraries().limit(limits=1, user_api="blas"):
+        if len(items) < 2:
+            yield from map(quietly, items)
+        else:
+            with ThreadPoolExecutor(threads()) as pool:
+                yield from pool.map(quietly, items)
+
+
+def total(work: Callable[[Item], Iterable[Any]], items: Sequence[Item]) -> list[Any]:
+    """Term-by-term sums of the tuples that `work` returns."""
+    results = each(work, items)
+    sums = list(next(results))
+    for result in results:
+        with np.errstate(all="ignore"):
+            sums = [so_far + term for so_far, term in zip(sums, result, strict=True)]
+    return sums
