@@ -1,0 +1,1 @@
+"""Count families, their designs, and the one solver that fits them."""

@@ -1,0 +1,185 @@
+"""Linear predictors: which terms they have, and their values on one block of rows at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from analysis import parallel
+from analysis.data.frame import COVARIATE, Array, Frame, is_uniform
+from analysis.data.network import STRATA
+from analysis.errors import InputError, nearest
+
+FIXED_OFFSET, FREE_EXPONENTS = MEANS = ("fixed_offset", "free_exponents")
+_NEVER = -200.0  # stands in for log 0: the rate is nil, and arithmetic stays finite
+_REDUNDANT_BELOW = 1e-11  # share of a column's sum of squares that earlier columns leave
+
+
+class Term(NamedTuple):
+    """A column of the design: `variable` minus `origin`, on the rows where `factor` is `level`."""
+
+    variable: str | None = None
+    factor: str | None = None
+    level: str | None = None
+    origin: float = 0
+
+    @property
+    def name(self) -> str:
+        where = self.factor if self.level == "yes" else self.factor and f"{self.factor}[{self.level}]"
+        parts = [part.removeprefix(COVARIATE) for part in (where, self.variable) if part]
+        return ":".join(parts) or "intercept"
+
+    def values(self, block: Frame) -> Array | float:
+        values = block[self.variable] if self.variable else 1.0
+        if self.variable and is_uniform(values):
+            values = values[0]
+        if self.origin:
+            values = values - self.origin
+        if self.factor:
+            return values * (block[self.factor] == block.levels[self.factor].index(str(self.level)))
+        return values
+
+    def within(self, block: Frame) -> Term | None:
+        """The simplest term equal to this one on `block`, or None if it is zero there."""
+        if self.factor is None:
+            return self
+        present = block.present(self.factor)
+        if self.level not in present:
+            return None
+        return self._replace(factor=None, level=None) if len(present) == 1 else self
+
+
+INTERCEPT = Term()
+Offset = tuple[tuple[Term, float], ...]
+PERIOD: Offset = ((Term("log_years"), 1.0),)
+EXPOSURE: Offset = ((Term("log_exposure"), 1.0), *PERIOD)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Terms to estimate, and an offset of terms whose coefficients are given."""
+
+    terms: tuple[Term, ...] = (INTERCEPT,)
+    offset: Offset = ()
+    # Levels without a collision have no finite coefficient. Each is kept with the effect
+    # of its factor's other levels pooled, which predicts for links the fit has not seen.
+    empty: Offset = ()
+    redundant: tuple[Term, ...] = ()
+
+    @classmethod
+    def of(cls, frame: Frame, names: Iterable[str], offset: Offset = ()) -> Design:
+        """An intercept and the named columns of `frame`, leaving out any that do not vary."""
+        terms, empty = [INTERCEPT], []
+        for name in names:
+            column = COVARIATE + name if COVARIATE + name in frame and name not in frame else name
+            if column not in frame and column != "log_exposure":
+                raise InputError(f"The frame has no column '{name}'. {nearest(name, frame.to_pandas())}")
+            if column in frame.levels:
+                seen = frame.collisions_by(column)
+                fitted = [level for level in frame.present(column) if seen[level] or not frame.collisions]
+                reference = "no" if "no" in fitted else max(fitted, key=seen.__getitem__)
+                terms += [Term(None, column, level) for level in fitted if level != reference]
+                empty += [(Term(None, column, level), _NEVER) for level in seen if level not in fitted]
+            elif column == "log_exposure" or frame.varies(column):
+                terms.append(Term(column, origin=frame.span(column)[0] if column == "year" else 0))
+        return cls(tuple(terms), offset, tuple(empty))
+
+    @classmethod
+    def stage2(cls, frame: Frame, mean: str = FIXED_OFFSET) -> Design:
+        """The Stage 2 mean, or the free-exponent mean, with the user's covariates."""
+        if mean not in MEANS:
+            raise InputError(f"There is no mean '{mean}'. {nearest(mean, MEANS)}")
+        traffic = ["log_aadt"] if mean == FREE_EXPONENTS else []
+        names = [*STRATA, "log_km", *traffic, "year", "covid", "year_unknown", *frame.covariates]
+        return cls.of(frame, [name for name in names if name in frame], EXPOSURE)
+
+    def without_redundant(self, frame: Frame) -> Design:
+        """Drop each term that earlier terms already determine."""
+        redundant: list[Term] = []
+        # Columns that are independent on some rows are independent on all.
+        for rows in (frame.pilot, frame):
+            if rows is not None and not (redundant := self._redundant(rows)):
+                return self
+        kept = tuple(term for term in self.terms if term not in redundant)
+        return replace(self, terms=kept, redundant=(*self.redundant, *redundant))
+
+    def _redundant(self, frame: Frame) -> list[Term]:
+        def cross_products(block: Frame) -> list[Array]:
+            local = Local(self, block)
+            columns = local.columns()
+            columns *= Local(Design((), empty=self.empty), block).offset() == 0
+            return [local.lift @ (columns @ columns.T) @ local.lift.T]
+
+        (left,) = parallel.total(cross_products, frame.blocks)
+        whole, redundant = left.diagonal().copy(), []
+        for at, term in enumerate(self.terms):
+            if left[at, at] <= _REDUNDANT_BELOW * whole[at]:
+                redundant.append(term)
+            else:
+                left -= np.outer(left[at], left[at] / left[at, at])
+        return redundant
+
+    def pooling_empty(self, frame: Frame, coefficients: Sequence[float] | Array) -> Design:
+        """The design with each empty level given the average rate of its factor's other levels."""
+        effect = dict(zip(self.terms, coefficients, strict=True))
+
+        def pooled(factor: str) -> float:
+            seen = frame.collisions_by(factor)
+            at_reference = sum(
+                n * np.exp(-effect.get(Term(None, factor, level), 0)) for level, n in seen.items()
+            )
+            return math.log(frame.collisions / at_reference) if at_reference > 0 else 0.0
+
+        return replace(self, empty=tuple((term, pooled(str(term.factor))) for term, _ in self.empty))
+
+    def dense(self, frame: Frame) -> tuple[Array, Array]:
+        """The whole design matrix and the offset, for handing a modest frame to another program."""
+        local = Local(self, frame)
+        return (local.lift @ local.columns()).T, local.offset() + np.zeros(len(frame))
+
+    @cached_property
+    def is_constant(self) -> bool:
+        return self.terms == (INTERCEPT,) and not self.offset and not self.empty
+
+
+class Local:
+    """A design on one block.
+
+    Categories that the block shares fold into its intercept, so it has few columns however many
+    terms there are. `lift` maps them back: the design's rows are `lift @ columns()`.
+    """
+
+    def __init__(self, design: Design, block: Frame) -> None:
+        self.design, self.block = design, block
+        within = [term.within(block) for term in design.terms]
+        self.terms = list(dict.fromkeys(term for term in within if term is not None))
+        self.lift = np.zeros((len(within), len(self.terms)))
+        for row, term in enumerate(within):
+            if term is not None:
+                self.lift[row, self.terms.index(term)] = 1
+        given = [(term.within(block), value) for term, value in (*design.offset, *design.empty)]
+        self._given = [(term, value) for term, value in given if term is not None]
+
+    def columns(self) -> Array:
+        columns = np.empty((len(self.terms), len(self.block)))
+        for row, term in zip(columns, self.terms, strict=True):
+            row[:] = term.values(self.block)
+        return columns
+
+    def offset(self) -> Array | float:
+        parts = [
+            term.values(self.block) * value if value != 1 else term.values(self.block)
+            for term, value in self._given
+        ]
+        return sum(sorted(parts, key=np.ndim), 0.0)
+
+    def predictor(self, coefficients: Array, columns: Array) -> Array | float:
+        """The linear predictor: one number if the design is a lone intercept."""
+        if self.design.is_constant:
+            return coefficients[0]
+        return (coefficients @ self.lift) @ columns + self.offset()

@@ -1,0 +1,157 @@
+"""The likelihoods, each written once with its first and second derivatives.
+
+A family has linear predictors: the log of the expected count, then any of log α and logit π.
+"""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from analysis.data.frame import Array
+
+ALPHA, PI = "log_alpha", "logit_pi"
+_LOG_ALPHA_RANGE = (-20.0, 20.0)
+
+
+class Family:
+    parameters: ClassVar[tuple[str, ...]] = ()
+
+    def derivatives(self, y: Array, *predictors: Any) -> Iterator[Any]:
+        """Yield, for each row and only as far as the caller reads:
+
+        the log-probability of `y`; its derivative in each predictor; and the second derivatives,
+        where `[a][b]` is given for b ≤ a.
+        """
+        raise NotImplementedError
+
+    def cdf(self, y: Array, *predictors: Any) -> Array:
+        raise NotImplementedError
+
+
+def _above_one(y: Array) -> Array:
+    """The gamma-function terms vanish for counts of 0 and 1, which on most networks is nearly all."""
+    return np.flatnonzero(y > 1)
+
+
+def _log_factorial(counts: Array) -> Array:
+    return special.gammaln(np.arange(counts.max(initial=0) + 1) + 1)[counts]
+
+
+class Poisson(Family):
+    def derivatives(self, y: Array, *predictors: Any) -> Iterator[Any]:
+        (log_mean,) = predictors
+        mean, count, many = np.exp(log_mean), y.astype(float), _above_one(y)
+        value = count * log_mean
+        value -= mean
+        value[many] -= _log_factorial(y[many])
+        yield value
+        yield [count - mean]
+        yield [[-mean]]
+
+    def cdf(self, y: Array, *predictors: Any) -> Array:
+        return special.pdtr(y, np.exp(predictors[0]))
+
+
+class NegativeBinomial(Family):
+    """NB2: Var = μ + α μ²."""
+
+    parameters = (ALPHA,)
+
+    def derivatives(self, y: Array, *predictors: Any) -> Iterator[Any]:
+        log_mean, log_alpha = predictors
+        mean, alpha = np.exp(log_mean), np.exp(np.clip(log_alpha, *_LOG_ALPHA_RANGE))
+        count, many = y.astype(float), _above_one(y)
+        gamma_terms = self._gamma_terms(y[many], 1 / (alpha[many] if np.ndim(alpha) else alpha))
+        spread = alpha * mean
+        log_spread = np.log1p(spread)
+        scaled_log = log_spread / alpha
+        value = count * (log_mean - log_spread) - scaled_log
+        value[many] += next(gamma_terms) - _log_factorial(y[many])
+        yield value
+
+        shrink = 1 / (1 + spread)
+        by_mean = (count - mean) * shrink
+        shrunk_mean, weight = mean * shrink, spread * shrink
+        gap = scaled_log - shrunk_mean
+        by_alpha = gap - count * weight
+        by_alpha[many] += next(gamma_terms)
+        yield [by_mean, by_alpha]
+
+        mixed = -by_mean * weight
+        twice_alpha = mixed - gap
+        twice_alpha[many] += next(gamma_terms)
+        yield [[mixed - shrunk_mean], [mixed, twice_alpha]]
+
+    @staticmethod
+    def _gamma_terms(counts: Array, size: Any) -> Iterator[Array]:
+        """Σ log(1 + jα) over j below the count, and its two derivatives in log α. `size` is 1/α."""
+        at: Array | slice = slice(None)
+        if np.ndim(size) == 0:  # one α needs each count only once
+            at, counts = counts, np.arange(counts.max(initial=0) + 1)
+        yield (special.gammaln(counts + size) - special.gammaln(size) - counts * np.log(size))[at]
+        digamma = size * (special.psi(counts + size) - special.psi(size))
+        yield (counts - digamma)[at]
+        yield (digamma + size**2 * (special.zeta(2, counts + size) - special.zeta(2, size)))[at]
+
+    def cdf(self, y: Array, *predictors: Any) -> Array:
+        mean, alpha = np.exp(predictors[0]), np.exp(np.clip(predictors[1], *_LOG_ALPHA_RANGE))
+        return special.betainc(1 / alpha, y + 1, 1 / (1 + alpha * mean))
+
+
+class ZeroInflated(Family):
+    """A share π of structural zeros, and another family for the rest.
+
+    The first predictor stays the log of the expected count, structural zeros included. That keeps
+    the intercept from trading off against π, and gives every family's coefficients one meaning.
+    """
+
+    counts: ClassVar[Family]
+
+    def derivatives(self, y: Array, *predictors: Any) -> Iterator[Any]:
+        log_mean, *others, logit = predictors
+        odds, log_rest = np.exp(logit), -np.logaddexp(0, logit)
+        share, is_zero = odds / (1 + odds), y == 0
+        inner = self.counts.derivatives(y, log_mean - log_rest, *others)
+        inner_value = next(inner)
+        either = odds + np.exp(inner_value)
+        yield log_rest + np.where(is_zero, np.log(either), inner_value)
+
+        structural = is_zero * (odds / either)
+        ordinary, first = 1 - structural, next(inner)
+        by_mean = ordinary * first[0]
+        yield [by_mean, *(ordinary * d for d in first[1:]), structural - share + share * by_mean]
+
+        doubt = structural * ordinary
+        doubtful = [doubt * d for d in first]
+        second = [
+            [ordinary * d + doubtful[a] * first[b] for b, d in enumerate(row)]
+            for a, row in enumerate(next(inner))
+        ]
+        mixed = [share * row[0] - d for row, d in zip(second, doubtful, strict=True)]
+        twice = doubt + share * (mixed[0] - doubtful[0]) + share * (1 - share) * (by_mean - 1)
+        yield [*second, [*mixed, twice]]
+
+    def cdf(self, y: Array, *predictors: Any) -> Array:
+        log_mean, *others, logit = predictors
+        share = special.expit(logit)
+        return share + (1 - share) * self.counts.cdf(y, log_mean + np.logaddexp(0, logit), *others)
+
+
+class ZeroInflatedPoisson(ZeroInflated):
+    parameters = (PI,)
+    counts = Poisson()
+
+
+class ZeroInflatedNegativeBinomial(ZeroInflated):
+    parameters = (ALPHA, PI)
+    counts = NegativeBinomial()
+
+
+def boundary_score(parameter: str, y: Array, derivatives: Iterator[Any]) -> Array:
+    """Each row's score for raising α or π from zero, given the derivatives of a family without it."""
+    value, (by_mean, *_) = next(derivatives), next(derivatives)
+    if parameter == PI:
+        return (y == 0) * np.exp(np.minimum(-value, 200)) - 1 + by_mean
+    return (next(derivatives)[0][0] + by_mean**2 - by_mean) / 2

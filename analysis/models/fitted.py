@@ -1,0 +1,231 @@
+"""Fitted models: their estimates, their covariance and their predictions."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from analysis import parallel
+from analysis.data.frame import Array, Frame
+from analysis.models.design import INTERCEPT, Design, Term
+from analysis.models.families import ALPHA, PI, Family
+from analysis.models.solver import Evaluation, Maximum, localise
+
+MEAN = "log_mean"
+FEWEST_CLUSTERS = 10  # below this a clustered standard error is noise, and for two links exactly 0
+
+
+class Estimate(NamedTuple):
+    value: float
+    se: float = np.nan  # model-based
+    se_clustered: float = np.nan
+
+
+class Part(NamedTuple):
+    """A fit, and the rows of some frame that it answers for."""
+
+    fit: Fit
+    frame: Frame
+    rows: slice | Array
+
+
+class Model(ABC):
+    """What a diagnostic may ask of any model."""
+
+    @property
+    @abstractmethod
+    def log_likelihood(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def parameter_count(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def converged(self) -> bool: ...
+
+    @abstractmethod
+    def parts(self, frame: Frame) -> Iterator[Part]: ...
+
+    @abstractmethod
+    def for_new_links(self) -> Model:
+        """The model with a finite rate for categories in which it saw no collision."""
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.parameter_count - 2 * self.log_likelihood
+
+    def rowwise(self, frame: Frame, quantity: Callable[[Evaluation], Array]) -> Array:
+        """One number for each row of `frame`."""
+        values = np.empty(len(frame))
+        for fit, part, rows in self.parts(frame):
+            values[rows] = np.concatenate(list(fit.each(part, quantity)))
+        return values
+
+    def predict(self, frame: Frame) -> Array:
+        """The expected collisions of each row, over that row's whole period."""
+        return self.rowwise(frame, lambda block: block.mean)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Model):
+    """One family fitted to one frame. At a boundary, `family` is the simpler one that results."""
+
+    family: Family
+    designs: tuple[Design, ...]
+    frame: Frame
+    maximum: Maximum
+    at_boundary: tuple[str, ...] = ()  # parameters that were free and whose estimate is zero
+    idle_parameters: int = 0  # how many coefficients those have; AIC still pays for them
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.maximum.log_likelihood
+
+    @property
+    def converged(self) -> bool:
+        return self.maximum.convergence.converged
+
+    @property
+    def parameter_count(self) -> int:
+        return len(self.maximum.theta) + self.idle_parameters
+
+    def parts(self, frame: Frame) -> Iterator[Part]:
+        yield Part(self, frame, slice(None))
+
+    def for_new_links(self) -> Fit:
+        mean, *others = self.designs
+        pooled = mean.pooling_empty(self.frame, self.maximum.theta[: len(mean.terms)])
+        return replace(self, designs=(pooled, *others))
+
+    def each(self, frame: Frame, work: Callable[[Evaluation], Any]) -> Iterator[Any]:
+        return parallel.each(lambda block: work(self._on(block)), localise(self.designs, frame))
+
+    def total(self, frame: Frame, work: Callable[[Evaluation], Any]) -> list[Any]:
+        return parallel.total(lambda block: work(self._on(block)), localise(self.designs, frame))
+
+    def _on(self, block: Any) -> Evaluation:
+        return Evaluation(self.family, block, self.maximum.theta)
+
+    @cached_property
+    def terms(self) -> list[tuple[str, Term]]:
+        """The predictor and the term of each element of θ."""
+        predictors = zip((MEAN, *self.family.parameters), self.designs, strict=True)
+        return [(predictor, term) for predictor, design in predictors for term in design.terms]
+
+    @cached_property
+    def covariance(self) -> Array:
+        """Model-based: the inverse of minus the Hessian."""
+        information = self.maximum.information
+        if not self.converged:
+            return np.full_like(information, np.nan)
+        scale = np.sqrt(np.outer(information.diagonal(), information.diagonal()))
+        return np.linalg.inv(information / scale) / scale
+
+    @cached_property
+    def clustered_covariance(self) -> Array:
+        """The sandwich over links, with no small-sample factor."""
+
+        def score_products(block: Evaluation) -> list[Array]:
+            scores = block.link_scores()
+            return [scores @ scores.T]
+
+        (products,) = self.total(self.frame, score_products)
+        return self.covariance @ products @ self.covariance
+
+    def coefficient(self, term: Term, predictor: str = MEAN) -> Estimate:
+        if (predictor, term) not in self.terms:
+            return Estimate(np.nan)
+        at = self.terms.index((predictor, term))
+        clustered = (
+            self.clustered_covariance[at, at] if self._links_behind(term) >= FEWEST_CLUSTERS else np.nan
+        )
+        return Estimate(self.maximum.theta[at], np.sqrt(self.covariance[at, at]), np.sqrt(clustered))
+
+    def _links_behind(self, term: Term) -> int:
+        links = 0
+        for block in self.frame.blocks:
+            if (local := term.within(block)) is not None:
+                rows = block.having(local.factor, str(local.level)) if local.factor else slice(None)
+                links += len(np.unique(block["link"][rows]))
+            if links >= FEWEST_CLUSTERS:
+                break
+        return links
+
+    def point(self, term: Term = INTERCEPT, predictor: str = MEAN) -> float:
+        """A coefficient without its errors, which take a pass over the rows."""
+        key = (predictor, term)
+        return float(self.maximum.theta[self.terms.index(key)]) if key in self.terms else np.nan
+
+    @property
+    def alpha(self) -> float:
+        """α, at 1 km if it depends on length; NaN for a family without one."""
+        return 0.0 if ALPHA in self.at_boundary else float(np.exp(self.point(INTERCEPT, ALPHA)))
+
+    @property
+    def pi(self) -> float:
+        return 0.0 if PI in self.at_boundary else float(special.expit(self.point(INTERCEPT, PI)))
+
+    @property
+    def alpha_estimate(self) -> Estimate:
+        _, se, se_clustered = self.coefficient(INTERCEPT, ALPHA)
+        return Estimate(self.alpha, self.alpha * se, self.alpha * se_clustered)
+
+    def coefficients(self) -> pd.DataFrame:
+        rows = [
+            (
+                term.name if predictor == MEAN else f"{predictor}:{term.name}",
+                *self.coefficient(term, predictor),
+            )
+            for predictor, term in self.terms
+        ]
+        return pd.DataFrame(rows, columns=["term", "estimate", "se", "se_clustered"])
+
+
+@dataclass(frozen=True, eq=False)
+class ByClass(Model):
+    """A fit of its own for each road class that can bear one, and the pooled fit for the rest."""
+
+    own: dict[str, Fit]
+    pooled: Fit
+
+    def parts(self, frame: Frame) -> Iterator[Part]:
+        present = frame.present("road_class")
+        shares = [(self.own[label], [label]) for label in present if label in self.own]
+        shares.append((self.pooled, [label for label in present if label not in self.own]))
+        for fit, labels in shares:
+            if labels:
+                rows = frame.having("road_class", *labels)
+                yield Part(fit, frame.take(rows), rows)
+
+    def for_new_links(self) -> ByClass:
+        own = {label: fit.for_new_links() for label, fit in self.own.items()}
+        return ByClass(own, self.pooled.for_new_links())
+
+    @cached_property
+    def _rest(self) -> Frame:
+        frame = self.pooled.frame
+        return frame.take(~frame.having("road_class", *self.own))
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        own = sum(fit.log_likelihood for fit in self.own.values())
+        if not len(self._rest):
+            return own
+        return own + self.pooled.rowwise(self._rest, Evaluation.log_probability).sum()
+
+    @property
+    def converged(self) -> bool:
+        return self.pooled.converged or not len(self._rest)
+
+    @property
+    def parameter_count(self) -> int:
+        borrowed = self.pooled.parameter_count if self._rest.collisions else 0
+        return borrowed + sum(fit.parameter_count for fit in self.own.values())

@@ -1,0 +1,149 @@
+"""The named models, each started from the simpler ones that it contains."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from analysis import parallel
+from analysis.data.frame import Array, Frame
+from analysis.errors import InputError, Unavailable, nearest
+from analysis.models import families
+from analysis.models.design import FIXED_OFFSET, INTERCEPT, Design, Local
+from analysis.models.families import ALPHA, PI, Family, boundary_score
+from analysis.models.fitted import FEWEST_CLUSTERS, MEAN, ByClass, Fit, Model
+from analysis.models.solver import Evaluation, maximise
+
+
+class Recipe(NamedTuple):
+    family: Family
+    nested: dict[str, str]  # the model that results when each parameter is zero
+    dispersion: tuple[str, ...] = ()  # columns that log α depends on
+
+
+RECIPES = {
+    "poisson": Recipe(families.Poisson(), {}),
+    "nb": Recipe(families.NegativeBinomial(), {ALPHA: "poisson"}),
+    "zip": Recipe(families.ZeroInflatedPoisson(), {PI: "poisson"}),
+    "nb_length": Recipe(families.NegativeBinomial(), {}, ("log_km",)),
+    "zinb": Recipe(families.ZeroInflatedNegativeBinomial(), {PI: "nb", ALPHA: "zip"}),
+}
+MODELS = (*RECIPES, "nb_class")  # simplest first, the order in which ties are settled
+_STARTS = {ALPHA: np.log(0.5), PI: -2.0}
+_NO_GAIN = 1e-4  # in log-likelihood
+_ROWS_FOR_OWN_FIT = 20  # with a collision
+
+
+class Fits:
+    """Every model of one mean on one frame, fitted when first asked for."""
+
+    def __init__(self, frame: Frame, mean: str | Design = FIXED_OFFSET) -> None:
+        self.frame, self._asked = frame, mean
+        self.design = (Design.stage2(frame, mean) if isinstance(mean, str) else mean).without_redundant(frame)
+        self._fits: dict[str, Fit] = {}
+        self._by_class: ByClass | None = None
+
+    def __getitem__(self, name: str) -> Fit:
+        if name not in self._fits:
+            recipe = RECIPES[name]
+            self._fits[name] = (
+                self.with_dispersion(recipe.dispersion) if recipe.dispersion else self._fit(recipe)
+            )
+        return self._fits[name]
+
+    def model(self, name: str) -> Model:
+        if name not in MODELS:
+            raise InputError(f"There is no model '{name}'. {nearest(name, MODELS)}")
+        return self.by_class() if name == "nb_class" else self[name]
+
+    def _fit(self, recipe: Recipe) -> Fit:
+        designs = (self.design, *(Design() for _ in recipe.family.parameters))
+        if not recipe.nested:
+            return self._climb(recipe.family, designs, None)
+        parameter = max(recipe.nested, key=lambda zero: self._rank(self[recipe.nested[zero]]))
+        simpler = self[recipe.nested[parameter]]
+        boundary = _at_boundary(simpler, parameter, 1)
+        if not simpler.converged:
+            return replace(simpler, idle_parameters=boundary.idle_parameters)
+        if not _gains(simpler, parameter):
+            return boundary
+        fit = self._climb(recipe.family, designs, simpler)
+        return fit if fit.log_likelihood > simpler.log_likelihood + _NO_GAIN else boundary
+
+    @staticmethod
+    def _rank(fit: Fit) -> tuple[bool, float]:
+        return fit.converged, fit.log_likelihood
+
+    def with_dispersion(self, names: Iterable[str]) -> Fit:
+        """NB2 in which log α is linear in the named columns."""
+        constant = self["nb"]
+        dispersion = replace(Design.of(self.frame, names), empty=()).without_redundant(self.frame)
+        if constant.at_boundary or not constant.converged or dispersion.is_constant:
+            return replace(constant, idle_parameters=constant.idle_parameters + len(dispersion.terms) - 1)
+        return self._climb(constant.family, (self.design, dispersion), constant)
+
+    def by_class(self) -> ByClass:
+        """A separate NB2 for each road class that has enough collisions and converges."""
+        if not self.frame.varies("road_class"):
+            raise Unavailable("Supply a `road_class` column with at least two classes.")
+        if self._by_class is None:
+            own = {}
+            for label in self.frame.present("road_class"):
+                rows = self.frame.take(self.frame.having("road_class", label))
+                if (
+                    len(rows.nonzero) >= _ROWS_FOR_OWN_FIT
+                    and len(rows.nonzero.link_starts) >= FEWEST_CLUSTERS
+                ):
+                    own[label] = Fits(rows, self._asked)["nb"]
+            self._by_class = ByClass({label: fit for label, fit in own.items() if fit.converged}, self["nb"])
+        return self._by_class
+
+    def _climb(self, family: Family, designs: tuple[Design, ...], simpler: Fit | None) -> Fit:
+        start = {(name, INTERCEPT): value for name, value in _STARTS.items()}
+        if simpler is None:
+            start[MEAN, INTERCEPT] = self._log_rate()
+        else:
+            start |= dict(zip(simpler.terms, simpler.maximum.theta, strict=True))
+        predictors = zip((MEAN, *family.parameters), designs, strict=True)
+        theta = np.array(
+            [start.get((name, term), 0.0) for name, design in predictors for term in design.terms]
+        )
+        return Fit(family, designs, self.frame, maximise(family, designs, self.frame, theta))
+
+    def _log_rate(self) -> float:
+        """The intercept that would match the total if no other term mattered."""
+
+        def sums(block: Frame) -> tuple[Array, Array]:
+            weight = block.columns.get("weight", np.ones(len(block)))
+            return weight @ block["collisions"], (weight * np.exp(Local(self.design, block).offset())).sum()
+
+        collisions, exposure = parallel.total(sums, (self.frame.pilot or self.frame).blocks)
+        return float(np.log(max(collisions, 0.5) / max(exposure, 1e-300)))
+
+
+def _gains(simpler: Fit, parameter: str) -> bool:
+    """Whether the likelihood rises as `parameter` leaves zero."""
+
+    def sums(block: Evaluation) -> tuple[float, float]:
+        score = boundary_score(parameter, block.block["collisions"], block.derivatives())
+        score *= block.block.columns.get("weight", 1)
+        return score.sum(), score @ score
+
+    score, squares = simpler.total(simpler.frame, sums)
+    return score > 1e-6 * np.sqrt(squares)
+
+
+def _at_boundary(simpler: Fit, parameter: str, coefficients: int) -> Fit:
+    at_boundary = (*simpler.at_boundary, parameter)
+    return replace(simpler, at_boundary=at_boundary, idle_parameters=simpler.idle_parameters + coefficients)
+
+
+def fit(
+    frame: Frame, model: str = "nb", mean: str | Design = FIXED_OFFSET, dispersion: Iterable[str] = ()
+) -> Model:
+    """Fit one model by maximum likelihood. With `dispersion`, NB's log α is linear in those columns."""
+    if dispersion and model != "nb":
+        raise InputError("'dispersion' applies only to the model 'nb'.")
+    fits = Fits(frame, mean)
+    return fits.with_dispersion(dispersion) if dispersion else fits.model(model)

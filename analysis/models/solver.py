@@ -1,0 +1,149 @@
+"""Newton's method over blocks of rows: the one solver behind every family."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from analysis import parallel
+from analysis.data.frame import Array, Frame
+from analysis.models.design import Design, Local
+from analysis.models.families import Family
+
+TOLERANCE = 1e-8  # on gᵀH⁻¹g: the estimates are then within 0.0001 standard errors of the maximum
+_MAX_PASSES = 80
+_SINGULAR_BELOW = 1e-13
+_LONGEST_STEP = 2.0  # in log α or logit π, where the likelihood is flat far from its peak
+
+
+@dataclass(frozen=True)
+class Convergence:
+    converged: bool
+    iterations: int
+    gradient_norm: float  # of the log-likelihood per row
+    decrement: float  # gᵀH⁻¹g, twice the log-likelihood that is left to gain
+    least_curvature: float  # least eigenvalue of minus the Hessian with unit diagonal; positive at a maximum
+
+
+class Evaluation:
+    """A model's linear predictors on one block, and the sums that follow from them."""
+
+    def __init__(self, family: Family, designs: Sequence[Local], theta: Array) -> None:
+        self.family, self.designs, self.block = family, designs, designs[0].block
+        self.columns = [local.columns() for local in designs]
+        ends = list(accumulate(len(local.lift) for local in designs))
+        self.spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+        self.predictors = [
+            local.predictor(theta[span], columns)
+            for local, span, columns in zip(designs, self.spans, self.columns, strict=True)
+        ]
+        self.predictors[0] = np.broadcast_to(self.predictors[0], len(self.block))
+
+    @cached_property
+    def mean(self) -> Array:
+        return np.exp(self.predictors[0])
+
+    def derivatives(self, y: Array | None = None) -> Iterator[Any]:
+        return self.family.derivatives(self.block["collisions"] if y is None else y, *self.predictors)
+
+    def log_probability(self) -> Array:
+        return next(self.derivatives())
+
+    def chain(self, by_predictor: Sequence[Array], add: Callable[[Array], Array]) -> Array:
+        """Row derivatives in the leading predictors, as derivatives in θ summed by `add`."""
+        sums = [add(columns * values) for columns, values in zip(self.columns, by_predictor, strict=False)]
+        result = np.zeros((self.spans[-1].stop, *sums[0].shape[1:]))
+        for local, span, summed in zip(self.designs, self.spans, sums, strict=False):
+            result[span] = local.lift @ summed
+        return result
+
+    def link_scores(self) -> Array:
+        """The score of each link in the block, as a column."""
+        derivatives = self.derivatives()
+        next(derivatives)
+        first = next(derivatives)
+        if "weight" in self.block:
+            first = [values * self.block["weight"] for values in first]
+        return self.chain(first, self.block.by_link)
+
+    def newton_sums(self) -> tuple[float, Array, Array]:
+        """This block's share of the log-likelihood, its gradient, and minus its Hessian."""
+        weight = self.block.columns.get("weight")
+        weighted = (lambda values: values) if weight is None else (lambda values: values * weight)
+        value, first, second = self.derivatives()
+        size = self.spans[-1].stop
+        gradient, information = np.empty(size), np.empty((size, size))
+        for a, (local, span, columns) in enumerate(zip(self.designs, self.spans, self.columns, strict=True)):
+            gradient[span] = local.lift @ (columns @ weighted(first[a]))
+            for b, curvature in enumerate(map(weighted, second[a])):
+                scaled = curvature[None] if local.design.is_constant else columns * curvature
+                part = -local.lift @ (scaled @ self.columns[b].T) @ self.designs[b].lift.T
+                information[span, self.spans[b]], information[self.spans[b], span] = part, part.T
+        return weighted(value).sum(), gradient, information
+
+
+@dataclass(frozen=True)
+class Maximum:
+    theta: Array
+    log_likelihood: float
+    information: Array
+    convergence: Convergence
+
+
+def localise(designs: Sequence[Design], frame: Frame) -> list[list[Local]]:
+    return [[Local(design, block) for design in designs] for block in frame.blocks]
+
+
+def maximise(family: Family, designs: Sequence[Design], frame: Frame, start: Array) -> Maximum:
+    """The maximum likelihood over every row of `frame`. A large frame starts from its pilot's."""
+    if frame.pilot is not None:
+        rough = _newton(family, designs, frame.pilot, start, tolerance=1e-2)
+        start = rough.theta if rough.convergence.converged else start
+    return _newton(family, designs, frame, start, TOLERANCE)
+
+
+def _newton(
+    family: Family, designs: Sequence[Design], frame: Frame, theta: Array, tolerance: float
+) -> Maximum:
+    blocks, mean_terms = localise(designs, frame), len(designs[0].terms)
+
+    def sums(at: Array) -> list[Any]:
+        return parallel.total(lambda block: Evaluation(family, block, at).newton_sums(), blocks)
+
+    value, gradient, information = sums(theta)
+    passes, iterations, previous = 1, 0, np.inf
+    while True:
+        step, decrement, curvature = _direction(gradient, information)
+        if not decrement >= tolerance or passes >= _MAX_PASSES:
+            break
+        step *= min(1, _LONGEST_STEP / np.abs(step[mean_terms:]).max(initial=_LONGEST_STEP))
+        # Close to the peak the gain is smaller than rounding in the sum, and a full step is safe.
+        rounding = 1e-9 * abs(value) if decrement < 1e-2 else 0
+        while passes < _MAX_PASSES:
+            trial, passes = sums(theta + step), passes + 1
+            if trial[0] >= value - rounding and np.isfinite(trial[2]).all():
+                theta, (value, gradient, information) = theta + step, trial
+                iterations, previous = iterations + 1, decrement
+                break
+            step /= 2 if value - trial[0] < 10 * decrement else 8
+    # Near a maximum the decrement collapses. When a coefficient is running off to infinity it only
+    # shrinks by a steady factor, however small it gets.
+    converged = decrement < min(tolerance, previous / 10) and curvature > _SINGULAR_BELOW
+    if converged:
+        theta, value = theta + step, value + decrement / 2
+    gradient_norm = np.linalg.norm(gradient) / len(frame)
+    report = Convergence(bool(converged), iterations, float(gradient_norm), decrement, curvature)
+    return Maximum(theta, float(value), information, report)
+
+
+def _direction(gradient: Array, information: Array) -> tuple[Array, float, float]:
+    """Newton's step, turned uphill where the likelihood is not concave; its decrement; least curvature."""
+    if not (np.isfinite(gradient).all() and np.isfinite(information).all()):
+        return gradient, np.nan, np.nan
+    scale = np.sqrt(np.abs(information.diagonal())).clip(1e-150)
+    curvatures, axes = np.linalg.eigh(information / np.outer(scale, scale))
+    step = axes @ (axes.T @ (gradient / scale) / np.abs(curvatures).clip(_SINGULAR_BELOW)) / scale
+    return step, float(gradient @ step), float(curvatures.min(initial=1))
