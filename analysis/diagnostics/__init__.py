@@ -1,0 +1,1 @@
+"""Checks that take fitted models and return small frozen results."""

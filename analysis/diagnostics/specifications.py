@@ -1,0 +1,175 @@
+"""Ways of entering exposure, each as a GLM and as trees, compared on held-out links."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from analysis import parallel
+from analysis.data.frame import Array, Frame
+from analysis.data.sample import random_rows, splits
+from analysis.diagnostics import calibration
+from analysis.diagnostics.exposure import APART, JOINT, groups_of, power_law, why_not_estimable
+from analysis.diagnostics.inference import CRITICAL_Z, too_little, total_and_se
+from analysis.errors import Unavailable
+from analysis.models.design import EXPOSURE, PERIOD, Design, Local, Offset, Term
+from analysis.models.fitted import Fit
+from analysis.models.fitting import Fits
+
+LEARNERS = ("glm", "xgboost")
+SPECIFICATIONS = ("fixed", "learned", "per_class", "split")  # the baseline, then remedies from the simplest
+BARE = ("glm", "bare")
+_TRAFFIC_FACTORS = 2 ** np.linspace(-2, 2, 9)
+_RESPONSE_ROWS = 1000
+
+Predictors = dict[tuple[str, str], Callable[[Frame], Array]]
+
+
+@dataclass(frozen=True)
+class Specifications:
+    links: int  # held out
+    scores: pd.DataFrame  # learner, specification, deviance, gain, gain_se, and the gap to the best
+    calibration: pd.DataFrame  # observed / predicted for each model, by exposure, traffic and class
+    response: pd.DataFrame  # predicted collisions, relative to now, when traffic is scaled
+
+    def recommended(self, learner: str) -> str | None:
+        """The simplest remedy that beats the fixed offset and is not beaten by another."""
+        rows = self.scores[(self.scores.learner == learner) & self.scores.specification.isin(SPECIFICATIONS)]
+        clear = rows[(rows.gain > CRITICAL_Z * rows.gain_se) & (rows.gain > 1e-6)]
+        if clear.empty:
+            return None
+        close = clear[clear.behind_best <= 2 * clear.behind_best_se + 1e-6]
+        return str(close.specification.iloc[0] if len(close) else clear.specification[clear.gain.idxmax()])
+
+
+def fit_glms(train: Frame) -> dict[str, Fit]:
+    stage2 = Design.stage2(train)
+    without_length = tuple(term for term in stage2.terms if term.variable != "log_km")
+    own = {label: rows for label, rows in groups_of(train, "road_class") if not why_not_estimable(rows)}
+    slopes, borrowed = _class_slopes(train, own)
+    designs = {
+        "fixed": stage2,
+        "learned": replace(stage2, terms=(*stage2.terms, Term("log_exposure")), offset=PERIOD),
+        "per_class": replace(stage2, offset=(*_class_power_laws(train, own), *PERIOD)),
+        "split": replace(stage2, terms=(*without_length, *slopes), offset=(*borrowed, *PERIOD)),
+        "bare": replace(stage2, terms=without_length),
+    }
+    return {name: Fits(train, design)["poisson"].for_new_links() for name, design in designs.items()}
+
+
+def _coefficients(fit: Fit, label: str | None = None) -> Offset:
+    """A fit's terms as an offset, confined to one class if that is given."""
+    terms = fit.designs[0].terms
+    return tuple(
+        (Term(term.variable, "road_class", label) if label else term, fit.point(term)) for term in terms
+    )
+
+
+def _class_power_laws(train: Frame, own: dict[str, Frame]) -> Offset:
+    """a + β log E for each class. One too small for its own takes that of all roads."""
+    laws = {label: law for label, rows in own.items() if (law := power_law(rows, JOINT)).converged}
+    pooled = cache(lambda: power_law(train, JOINT))
+    if not laws:
+        return _coefficients(pooled())
+    return sum(
+        (_coefficients(laws.get(label) or pooled(), label) for label in train.levels["road_class"]), ()
+    )
+
+
+def _class_slopes(train: Frame, own: dict[str, Frame]) -> tuple[list[Term], Offset]:
+    """Traffic and length terms for each class, and pooled exponents for classes too small for them."""
+    if not own:
+        return [Term(variable) for variable in APART], ()
+    slopes = [Term(variable, "road_class", label) for label in own for variable in APART]
+    pooled = cache(lambda: power_law(train, APART))
+    small = [label for label in train.levels["road_class"] if label not in own]
+    return slopes, sum((_coefficients(pooled(), label)[1:] for label in small), ())
+
+
+def fit_specifications(train: Frame, seed: int) -> Predictors:
+    """A predictor for each learner and specification, having seen `train` and nothing else."""
+    from analysis.diagnostics.boosting import Trees, training_rows
+
+    glms = fit_glms(train)
+    if not glms["fixed"].converged:
+        raise Unavailable("The Stage 2 model did not converge on the training links.")
+    glms = {name: fit for name, fit in glms.items() if fit.converged}
+    offsets = {"fixed": EXPOSURE, "learned": PERIOD}
+    if "per_class" in glms:
+        offsets["per_class"] = glms["per_class"].designs[0].offset
+    if "split" in glms:
+        design = glms["split"].designs[0]
+        offsets["split"] = (*_coefficients(glms["split"]), *design.offset, *design.empty)
+    rows = training_rows(train, glms["fixed"].predict(train), seed)
+
+    def boosted(name: str) -> Callable[[Frame], Array]:
+        margin = partial(_offset_values, offsets[name])
+        trees = Trees.fit(rows, margin(rows), name == "learned", seed)
+        return lambda frame: trees.predict(frame, margin(frame))
+
+    predictors: Predictors = {("glm", name): fit.predict for name, fit in glms.items()}
+    keys = [("xgboost", name) for name in offsets]
+    return predictors | dict(zip(keys, parallel.each(boosted, list(offsets)), strict=True))
+
+
+def _offset_values(offset: Offset, frame: Frame) -> Array:
+    design = Design((), offset)
+    return np.concatenate([Local(design, block).offset() + np.zeros(len(block)) for block in frame.blocks])
+
+
+def compare_specifications(frame: Frame, seed: int) -> Specifications:
+    if reason := too_little(frame):
+        raise Unavailable(f"No held-out comparison: {reason}.")
+    keys = [*((learner, name) for learner in LEARNERS for name in SPECIFICATIONS), BARE]
+    edges = calibration.edges(frame)
+    deviances, sums, responses = [], [], []
+    for train, test in splits(frame, seed):
+        fitted = fit_specifications(train, seed)
+        del train
+        predictors = [fitted.get(key, lambda rows: np.full(len(rows), np.nan)) for key in keys]
+        for deviance, block_sums in parallel.each(partial(_score, predictors, edges), test.blocks):
+            deviances.append(deviance)
+            sums.append(block_sums)
+        responses.append(_response(predictors, random_rows(test, _RESPONSE_ROWS, seed)))
+    by_link = dict(zip(keys, np.hstack(deviances), strict=True))
+    totals = np.sum(responses, axis=0)
+    relative = totals / totals[:, [len(_TRAFFIC_FACTORS) // 2]]
+    response = [
+        (*key, *point)
+        for key, row in zip(keys, relative, strict=True)
+        for point in zip(_TRAFFIC_FACTORS, row, strict=True)
+    ]
+    return Specifications(
+        len(by_link[BARE]),
+        _scores(by_link),
+        calibration.table(keys, sum(sums), edges, frame),
+        pd.DataFrame(response, columns=["learner", "specification", "traffic", "collisions"]),
+    )
+
+
+def _score(predictors: list[Any], edges: dict[str, Array], block: Frame) -> tuple[Array, Array]:
+    """Each model's deviance by link, and the sums behind its observed / predicted."""
+    predicted = np.array([predict(block) for predict in predictors])
+    deviance = block.by_link(2 * special.kl_div(block["collisions"], predicted))
+    return deviance, calibration.sums(block, predicted, edges)
+
+
+def _response(predictors: list[Any], rows: Frame) -> Array:
+    """Each model's total prediction for `rows` at each multiple of their traffic."""
+    scaled = [rows.assign(log_aadt=rows["log_aadt"] + np.log(factor)) for factor in _TRAFFIC_FACTORS]
+    return np.array([[predict(frame).sum() for frame in scaled] for predict in predictors])
+
+
+def _scores(by_link: dict[tuple[str, str], Array]) -> pd.DataFrame:
+    rows = []
+    for (learner, name), deviance in by_link.items():
+        rivals = [by_link[learner, other] for other in SPECIFICATIONS]
+        best = rivals[np.nanargmin([rival.sum() for rival in rivals])]
+        gain, behind = total_and_se(by_link[learner, "fixed"] - deviance), total_and_se(deviance - best)
+        rows.append((learner, name, deviance.sum(), *gain, *behind))
+    columns = ["learner", "specification", "deviance", "gain", "gain_se", "behind_best", "behind_best_se"]
+    return pd.DataFrame(rows, columns=columns)

@@ -1,0 +1,72 @@
+"""What a result depends on: the data, the settings and the code that computes it."""
+
+import hashlib
+import sys
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_128
+
+from analysis import __version__, files
+from analysis.errors import InputError
+from analysis.settings import Settings, input_files
+
+
+def digest(paths: Iterable[Path]) -> str:
+    """The XXH3-128 of one file, or of several files' digests. It keeps pace with the disk."""
+    digests = []
+    for path in paths:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, xxh3_128).hexdigest())
+    return digests[0] if len(digests) == 1 else xxh3_128("".join(digests).encode()).hexdigest()
+
+
+# Taken at import, so that code edited during a run is not credited with that run's results.
+CODE = digest(
+    [*(path for path in sorted(files.PACKAGE.rglob("*.py")) if path.parent.name != "report"), files.PUBLISHED]
+)
+_XGBOOST = "xgboost" if sys.platform == "darwin" else "xgboost-cpu"
+VERSIONS = {"crashfreq": __version__} | {
+    name: version(name) for name in ("numpy", "scipy", "pandas", "pyarrow", "duckdb", "statsmodels", _XGBOOST)
+}
+
+
+class Run:
+    """A name for one combination of data, settings and code, the same wherever they are kept."""
+
+    def __init__(self, settings: Settings, table: Any = None) -> None:
+        self._paths = input_files(settings)
+        self._stamps = self._stamp()
+        self.is_large = table is None and not 0 < sum(size for size, _ in self._stamps) < 20 * 2**20
+        self.data = digest(self._paths) if table is None else _table_digest(table)
+        portable = msgspec.structs.replace(settings, data=settings.data and Path(settings.data).name)
+        described = [self.data, portable, CODE, VERSIONS]
+        self.id = xxh3_128(msgspec.json.encode(described, order="deterministic")).hexdigest()[:12]
+
+    def _stamp(self) -> list[tuple[int, int]]:
+        return [(stat.st_size, stat.st_ctime_ns) for stat in map(Path.stat, self._paths)]
+
+    def confirm_unchanged(self) -> None:
+        """Results must never be filed under the digest of data that they were not computed from."""
+        if self._stamp() != self._stamps:
+            raise InputError("The data changed while the analysis was running. Run it again.")
+
+    def refuse_overwriting(self, outputs: Iterable[Path]) -> None:
+        for output in outputs:
+            if output.exists() and any(map(output.samefile, self._paths)):
+                raise InputError(
+                    f"{output} is the input, and inputs are never written to. Choose another --out."
+                )
+
+
+def _table_digest(table: Any) -> str:
+    import pandas as pd
+
+    described = xxh3_128(repr([list(table.dtypes.items()), table.index.names]).encode())
+    for column in (table.index, *(table.iloc[:, at] for at in range(table.shape[1]))):
+        values = column.map(str) if column.dtype == object else column
+        described.update(pd.util.hash_pandas_object(values, index=False).to_numpy().tobytes())
+    return described.hexdigest()
