@@ -1,0 +1,93 @@
+"""The `crashfreq` command. Each subcommand imports what it needs, so that help is instant."""
+
+import argparse
+import io
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from analysis import __version__
+from analysis.errors import InputError
+
+ANALYSES = {
+    "zero-calibration": "check whether Poisson and NB reproduce the zeros",
+    "exposure-scaling": "estimate how collisions grow with traffic and length",
+    "model-checks": "compare count families on held-out links",
+    "network-screening": "rank links by their empirical Bayes excess",
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("crashfreq", description="Crash-frequency models for a road network.")
+    parser.add_argument("--version", action="version", version=f"crashfreq {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in ANALYSES.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument(
+            "--config", type=Path, metavar="FILE", help="default: $CRASHFREQ_CONFIG or analysis.yml"
+        )
+        command.add_argument(
+            "--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports"
+        )
+        command.set_defaults(run=_analyse)
+    command = commands.add_parser("simulate", help="write a simulated Stage 2 folder")
+    command.add_argument("folder", type=Path, metavar="DIR")
+    command.add_argument("--scale", type=float, default=0.1, help="1 is 21.7M rows (default: 0.1)")
+    command.add_argument("--seed", type=int, default=1, metavar="N")
+    command.set_defaults(run=_simulate)
+    command = commands.add_parser("init", help="make an editable Quarto project")
+    command.add_argument("folder", type=Path, metavar="DIR")
+    command.add_argument("--data", type=Path, metavar="PATH", help="a table or a Stage 2 folder")
+    command.set_defaults(run=_init)
+    commands.add_parser("prepare", help="compute the site's results; Quarto runs this").set_defaults(
+        run=_prepare
+    )
+    return parser
+
+
+def _analyse(arguments: argparse.Namespace) -> None:
+    from analysis.report.documents import write_report
+    from analysis.study import Study
+
+    verdict = write_report(Study(arguments.config, progress=True), arguments.command, arguments.out)
+    print(re.sub(r"\\(.)|[*`]", lambda mark: mark[1] or "", verdict))  # Markdown, as plain text
+    print(f"Wrote the report and its tables to {arguments.out}")
+
+
+def _simulate(arguments: argparse.Namespace) -> None:
+    from analysis.data.simulate import simulate
+
+    print(f"Simulating a network at scale {arguments.scale:g}", file=sys.stderr)
+    rows = simulate(arguments.folder, arguments.scale, arguments.seed)
+    print(f"Wrote {rows:,} simulated link-years to {arguments.folder}")
+
+
+def _init(arguments: argparse.Namespace) -> None:
+    from analysis.project import init
+
+    open_questions = init(arguments.folder, arguments.data)
+    print(f"Made a project in {arguments.folder}. Check {arguments.folder / 'analysis.yml'}.")
+    if open_questions:
+        print("Fill in what the headers do not tell:", *open_questions, sep="\n  ")
+    print("Then run `quarto render` in that folder.")
+
+
+def _prepare(_: argparse.Namespace) -> None:
+    from analysis.site import prepare
+
+    prepare()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console without α must not end the run
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except (InputError, OSError) as error:
+        print(f"crashfreq: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

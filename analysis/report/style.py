@@ -1,0 +1,82 @@
+"""One look for every figure, authors' own included."""
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from analysis.study import Study
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, RED, GREY, PALE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#555555", "#DDDDDD"
+SERIES = [(BLUE, "o", "-"), (ORANGE, "s", "--"), (GREEN, "^", "-."), (RED, "D", ":")]
+WIDTH = 6.4
+
+matplotlib.rcParams.update(
+    {
+        "axes.prop_cycle": matplotlib.cycler(color=[colour for colour, _, _ in SERIES]),
+        "axes.spines.right": False,
+        "axes.spines.top": False,
+        "axes.titlesize": "medium",
+        "axes.formatter.useoffset": False,
+        "axes.formatter.limits": (-6, 9),
+        "figure.labelsize": "medium",
+        "font.size": 10,
+        "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+        "legend.frameon": False,
+        "lines.markersize": 4.5,
+        "svg.fonttype": "none",  # the browser draws the text, so any script shows
+        "text.parse_math": False,  # a class called $a$ is a name
+    }
+)
+
+
+def panels(
+    study: Study, count: int, height: float, columns: int = 2, **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` panels, each `height` inches tall, marked if its data are simulated."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(WIDTH, rows * height + 0.5), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    if study.account().simulated:
+        figure.suptitle("Simulated data", x=1, ha="right", color=RED, size="small")
+    return figure, axes[:count]
+
+
+def legend(figure: Figure, axes: Axes, columns: int = 4) -> None:
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside upper left", ncols=columns, fontsize="small"
+    )
+
+
+def log_scale(axes: Axes, which: str, ticks: int = 5) -> None:
+    """A logarithmic axis labelled with plain numbers. Call it after plotting."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    decades = np.log10(high / low)
+    if decades > 2:
+        powers = np.arange(np.ceil(np.log10(low)), np.log10(high))
+        axis.set_major_locator(FixedLocator(10 ** powers[:: -(-len(powers) // ticks)]))
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 3)) if decades > 1 else MaxNLocator(ticks - 1))
+    axis.set_major_formatter(
+        FuncFormatter(
+            lambda value, _: (
+                np.format_float_positional(value, 3, fractional=False, trim="-")
+                if value < 1000
+                else f"{value:,.0f}"
+            )
+        )
+    )
+    axis.set_minor_locator(NullLocator())
+
+
+def short(name: str, length: int = 28) -> str:
+    return name if len(name) <= length else name[: length - 1] + "…"

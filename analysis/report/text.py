@@ -1,0 +1,131 @@
+"""Markdown pieces: numbers as people read them, and users' labels as inert text."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from analysis.diagnostics.inference import CRITICAL_Z, LEVEL, Z95
+from analysis.errors import Unavailable
+
+Arguments = ParamSpec("Arguments")
+
+MODEL_NAMES = {
+    "poisson": "Poisson",
+    "nb": "NB",
+    "zip": "ZIP",
+    "nb_length": "NB by length",
+    "zinb": "ZINB",
+    "nb_class": "NB by class",
+}
+MEAN_NAMES = {"fixed_offset": "Stage 2", "free_exponents": "free-exponent"}
+NONE = "–"
+AT_LEVEL = f"at the {LEVEL:.0%} level"
+
+
+class Text(str):
+    """Markdown, which Quarto and Jupyter render and a report writes as it is."""
+
+    def _repr_markdown_(self) -> str:
+        return str(self)
+
+
+class Note(Text):
+    """Why there is no result. A page's `.optional` block shrinks to the first of these within it."""
+
+    def _repr_markdown_(self) -> str:
+        return f"[{self}]{{.unavailable}}"
+
+
+def shown(present: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
+    """Make a function's string into Markdown, and its `Unavailable` into a note."""
+
+    @wraps(present)
+    def presenting(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+        try:
+            result = present(*args, **kwargs)
+        except Unavailable as reason:
+            return Note(reason)
+        return Text(result) if type(result) is str else result
+
+    return presenting
+
+
+def sentences(*parts: str | None) -> str:
+    """The parts as one paragraph, leaving out any that have nothing to say."""
+    return " ".join(part for part in parts if part and not isinstance(part, Note))
+
+
+def label(text: object) -> str:
+    """A user's words with every mark escaped, so that none is read as markup, maths or a citation."""
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(str(text).split()))
+
+
+def listed(items: Iterable[str]) -> str:
+    *most, last = items
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
+
+
+def number(value: float, places: int = 0, sign: bool = False) -> str:
+    if value is None or not np.isfinite(value):
+        return NONE
+    rounded = round(float(value), places) + 0.0
+    return f"{rounded:{'+' if sign and rounded else ''},.{places}f}".replace("-", "−")
+
+
+def significant(value: float, digits: int = 3) -> str:
+    if not np.isfinite(value) or value == 0:
+        return number(value)
+    return number(value, max(0, digits - 1 - int(np.floor(np.log10(abs(value))))))
+
+
+def scientific(value: float) -> str:
+    return f"{value:.0e}".replace("-", "−") if np.isfinite(value) else NONE
+
+
+def percent(share: float, places: int = 1, sign: bool = False) -> str:
+    return f"{number(100 * share, places, sign)}%" if np.isfinite(share) else NONE
+
+
+def probability(p: float) -> str:
+    return "\\<0.001" if p < 0.0005 else "\\>0.999" if p > 0.9995 else number(p, 3)
+
+
+def p_equals(p: float) -> str:
+    text = probability(p)
+    return f"*p* {text[:2]} {text[2:]}" if text.startswith("\\") else f"*p* = {text}"
+
+
+def bounded(value: float, lower: float, upper: float, places: int = 2) -> str:
+    if not np.isfinite([lower, upper]).all():
+        return number(value, places)
+    return f"{number(value, places)} ({number(lower, places)} to {number(upper, places)})"
+
+
+def interval(value: float, se: float, places: int = 2) -> str:
+    """An estimate with its 95% interval."""
+    return bounded(value, value - Z95 * se, value + Z95 * se, places)
+
+
+def side(value: float, se: float, null: float = 1.0) -> str | None:
+    """'below' or 'above' if the estimate differs from `null` at the verdicts' level."""
+    if not abs(value - null) > CRITICAL_Z * se:
+        return None
+    return "below" if value < null else "above"
+
+
+def table(rows: Iterable[Mapping[str, str]], left: int = 1) -> str:
+    """A pipe table of formatted cells. The first `left` columns are text; the others align right."""
+    rows = list(rows)
+    if not rows:
+        raise Unavailable("There is nothing to tabulate.")
+    headers = list(dict.fromkeys(header for row in rows for header in row))
+    rule = [":--" if at < left else "--:" for at in range(len(headers))]
+    lines = [headers, rule, *([row.get(header, NONE) for header in headers] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
