@@ -1,15 +1,20 @@
-# Each target first creates or updates its environment under .conda/.
+# Each target first creates or updates its environment. Those live outside the project, one set for
+# each checkout, because Quarto walks every file below the project on every render.
+HOME_OF_ENVS ?= $(HOME)/.cache/crashfreq-envs/$(firstword $(shell pwd | cksum))
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-ENV := $(CURDIR)/.conda/crashfreq
-PEERS := $(CURDIR)/.conda/r-peers
+ENV := $(HOME_OF_ENVS)/crashfreq
+PEERS := $(HOME_OF_ENVS)/r-peers
 LIVE := $(if $(filter conda,$(notdir $(CONDA))),--no-capture-output)
 RUN := "$(CONDA)" run $(LIVE) --prefix "$(ENV)"
 
-# $(call environment,PREFIX,FILE) builds it afresh, so that nothing dropped from FILE lingers.
+# $(call environment,PREFIX,FILES) builds PREFIX from the first file, afresh whenever any has changed.
 define environment
 	$(if $(CONDA),,$(error Install micromamba, mamba or conda first))
-	rm -rf "$(1)"
-	"$(CONDA)" env create --yes --prefix "$(1)" --file $(2)
+	@if ! cat $(2) | cmp -s - "$(1)/built-from"; then \
+		rm -rf "$(1)" && \
+		"$(CONDA)" env create --yes --prefix "$(1)" --file $(firstword $(2)) && \
+		cat $(2) > "$(1)/built-from"; \
+	fi
 endef
 
 .PHONY: site preview test bench env
@@ -26,16 +31,11 @@ test: env
 	$(RUN) mypy
 	$(RUN) pytest --nbval --numprocesses 2 --dist loadgroup
 
-bench: env .conda/r-peers/.ready
+bench: env
+	$(call environment,$(PEERS),benchmarks/environment.yml)
 	$(RUN) python -m pip install --quiet --editable ".[bench]"
 	$(RUN) python -m benchmarks --rscript "$(PEERS)/bin/Rscript" $(JOBS)
 
-env: .conda/crashfreq/.ready
-
-.conda/crashfreq/.ready: environment.yml pyproject.toml
-	$(call environment,$(ENV),environment.yml)
-	touch $@
-
-.conda/r-peers/.ready: benchmarks/environment.yml
-	$(call environment,$(PEERS),benchmarks/environment.yml)
-	touch $@
+env:
+	$(call environment,$(ENV),environment.yml pyproject.toml)
+	@echo "The environment is $(ENV)"

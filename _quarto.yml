@@ -40,4 +40,6 @@ format:
     lightbox: true
     tbl-colwidths: false
     toc: true
+    grid:
+      body-width: 900px
     number-depth: 2

@@ -39,6 +39,11 @@ def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Resu
                 yield from pool.map(quietly, items)
 
 
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    """The results of independent jobs. If several fail, the error raised is the first one's."""
+    return list(each(lambda job: job(), jobs))
+
+
 def total(work: Callable[[Item], Iterable[Any]], items: Sequence[Item]) -> list[Any]:
     """Term-by-term sums of the tuples that `work` returns."""
     results = each(work, items)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, wraps
 from pathlib import Path
+from types import GenericAlias
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
 import pandas as pd
@@ -39,9 +40,9 @@ def cached(doing: str) -> Callable[[Step[Arguments, Result]], Step[Arguments, Re
         @wraps(step)
         def stored(study: "Study", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
             key = "-".join([study.run.id, step.__name__, *map(str, (*args, *kwargs.values()))])
-            kind = tuple[get_type_hints(step)["return"] | None, str]  # type: ignore[misc,valid-type]
             if key not in study.results:
-                study.results[key] = cache.read(key, kind)
+                kind = get_type_hints(step)["return"]
+                study.results[key] = cache.read(key, GenericAlias(tuple, (kind | None, str)))
             if study.results[key] is None:
                 study.announce(doing)
                 try:
@@ -137,6 +138,10 @@ class Study:
     @cached("Recovering a planted dispersion")
     def recovery(self) -> demonstrations.Recovery:
         return demonstrations.recover_alpha(self.seed)
+
+    @cached("Simulating misleading zero totals")
+    def counterexamples(self) -> demonstrations.Counterexamples:
+        return demonstrations.counterexamples(self.seed)
 
     @cached("Fitting down-sampled rows")
     def downsampling(self) -> pd.DataFrame:

@@ -154,18 +154,24 @@ class Cells:
 
     def counts(self, name: str) -> Array:
         """Whole numbers of collisions, UNKNOWN where blank."""
-        values = self.numbers(name, whole=True)
-        self.refuse(values < 0, name, "a negative count")
-        self.refuse(values > np.floor(values), name, "a fractional count", "Use totals, not averages.")
-        self.refuse(values > limits.COUNT, name, f"a count over the limit of {limits.COUNT:,}")
-        return self._integers(values, 2**31 - 1, np.int32)
+        return self._whole(
+            name, "count", limits.COUNT, "Give each row's own total, not an average.", np.int32
+        )
 
     def years(self, name: str) -> Array:
         """Calendar years, UNKNOWN where blank."""
-        values = self.numbers(name, whole=True)
-        wrong = (values > np.floor(values)) | (values < 0) | (values > 9999)
-        self.refuse(wrong, name, "a value that is not a year", "The length of a period goes under 'years'.")
-        return self._integers(values, 9999, np.int16)
+        return self._whole(name, "year", 9999, "The length of a period goes under 'years'.", np.int16)
+
+    def _whole(self, name: str, what: str, most: int, remedy: str, kind: type) -> Array:
+        column = self.columns[name]
+        if pa.types.is_integer(column.type) and not column.null_count:
+            values = column.to_numpy()
+        else:
+            values = self.numbers(name, whole=True)
+            self.refuse(values > np.floor(values), name, f"a fractional {what}", remedy)
+        self.refuse(values < 0, name, f"a negative {what}")
+        self.refuse(values > most, name, f"a {what} over the limit of {most:,}", remedy)
+        return (np.fmax(values, UNKNOWN).clip(max=most) if values.dtype == float else values).astype(kind)
 
     def periods(self, name: str) -> Array:
         values = self.numbers(name)
@@ -177,10 +183,6 @@ class Cells:
         """Speed limits, NaN where there is none."""
         values = self.numbers(name)
         return np.where(values > 0, values, np.nan).astype(np.float32)
-
-    @staticmethod
-    def _integers(values: Array, most: int, kind: type) -> Array:
-        return np.fmax(values, UNKNOWN).clip(max=most).astype(kind)
 
     def ksi(self, fatal: str, serious: str, collisions: Array) -> Array:
         """Fatal plus serious collisions, UNKNOWN where either is blank."""

@@ -12,12 +12,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from analysis import parallel
+
 Array = NDArray[Any]
 
 LOG_EXPOSURE_UNIT = math.log(365 / 1e6)  # from vehicles a day × km to million vehicle-km a year
 COVARIATE = "covariate:"  # keeps users' column names apart from ours
 BLANK = "(blank)"
-BLOCK_ROWS = 2**15  # a block's working arrays stay in the processor's cache
+BLOCK_ROWS = 50_000  # small enough to stay in the processor's cache, and large enough for threads to pay
 _PILOT_FROM_ROWS = 150_000
 
 
@@ -31,6 +33,12 @@ def is_uniform(column: Array) -> bool:
     return column.strides == (0,)
 
 
+def _compact(rows: Array) -> slice | Array:
+    """A mask or ascending positions, as positions, or as a slice if they are consecutive."""
+    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+    return slice(rows[0], rows[-1] + 1) if len(rows) and rows[-1] - rows[0] == len(rows) - 1 else rows
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """One row per link and period, in ascending order of the integer `link`.
@@ -42,7 +50,7 @@ class Frame:
     columns: dict[str, Array]
     levels: dict[str, tuple[str, ...]]
     link_count: int  # of the whole network, so that a subset keeps its links' numbers
-    _memo: dict[tuple[str, str], Any] = field(default_factory=dict, init=False, repr=False)
+    _memo: dict[tuple[str, ...], Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.columns["link"])
@@ -59,21 +67,35 @@ class Frame:
         """The rows in a slice, a mask or ascending positions. Consecutive rows are not copied."""
         if isinstance(rows, slice):
             return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
-            return self.take(slice(rows[0], rows[-1] + 1))
-        columns = {
-            name: column[: len(rows)] if is_uniform(column) else column.take(rows)
-            for name, column in self.columns.items()
-        }
-        return replace(self, columns=columns)
+        rows = _compact(rows)
+        if isinstance(rows, slice):
+            return self.take(rows)
+
+        def gather(column: Array) -> Array:
+            return column[: len(rows)] if is_uniform(column) else column.take(rows)
+
+        gathered = (parallel.each if len(rows) > BLOCK_ROWS else map)(gather, list(self.columns.values()))
+        return replace(self, columns=dict(zip(self.columns, gathered, strict=True)))
+
+    def group(self, factor: str, *labels: str) -> tuple[Frame, slice | Array]:
+        """The rows whose `factor` is one of `labels`, and where they lie in this frame."""
+        if (key := ("group", factor, *labels)) in self._memo:
+            return self._memo[key]
+        rows = _compact(self.having(factor, *labels))
+        group = self.take(rows), rows
+        if isinstance(rows, slice):  # a view costs nothing to keep
+            self._memo[key] = group
+        return group
 
     def assign(self, **columns: Array) -> Frame:
         return replace(self, columns=self.columns | columns)
 
     def having(self, factor: str, *labels: str) -> Array:
         """A mask of the rows whose `factor` is one of `labels`."""
-        return np.array([level in labels for level in self.levels[factor]])[self[factor]]
+        mask = np.zeros(len(self), bool)
+        for label in labels:
+            mask |= self[factor] == self.levels[factor].index(label)
+        return mask
 
     @property
     def covariates(self) -> list[str]:

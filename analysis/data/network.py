@@ -111,8 +111,7 @@ def assemble(source: Source) -> Network:
     levels = {name: tuple(v.categories) for name, v in every.items() if isinstance(v, pd.Categorical)}
     limits.enforce(sum(map(len, levels.values())), limits.LEVELS_IN_ALL, f"{source.name}: category levels")
     del every
-    keep = _usable(source)
-    link_order = _link_order(source, levels)
+    link_order, keep = parallel.together(lambda: _link_order(source, levels), lambda: _usable(source))
     order = _row_order(source, link_order, keep)
 
     link = source.link.take(order)
@@ -172,6 +171,8 @@ def _usable(source: Source) -> Array:
     ignored = source.cells.ignored
     keep = np.ones(len(source.link), bool) if ignored is None else ~ignored
     for reason, fault in faults.items():
+        if not fault.any():
+            continue
         lost = source.per_row["collisions"][fault & keep]
         source.exclusions.append(Exclusion(reason, len(lost), int(lost.clip(0).sum())))
         keep &= ~fault
@@ -183,9 +184,7 @@ def _usable(source: Source) -> Array:
 
 def _link_order(source: Source, levels: dict[str, tuple[str, ...]]) -> Array:
     order = natural_order(source.ids)
-    for name in reversed(
-        sorted(levels, key=lambda name: (STRATA.index(name) if name in STRATA else 9, name))
-    ):
+    for name in reversed([*(name for name in STRATA if name in levels), *sorted(levels.keys() - STRATA)]):
         if name in source.per_link:
             codes = source.per_link[name].codes
         else:
@@ -241,9 +240,7 @@ def _add_time(columns: dict[str, Array], levels: dict[str, tuple[str, ...]]) -> 
     if "year" not in columns:
         return ()
     year = columns["year"]
-    seen = np.zeros(10_001, bool)
-    seen[year] = True
-    years = tuple(np.flatnonzero(seen[:UNKNOWN]).tolist())
+    years = tuple(sorted(set(pd.unique(year).tolist()) - {UNKNOWN}))
     flags = {"covid": (year >= COVID_YEARS[0]) & (year <= COVID_YEARS[-1]), "year_unknown": year == UNKNOWN}
     for name, flag in flags.items():
         if flag.any():

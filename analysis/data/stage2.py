@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from analysis import files
+from analysis import files, parallel
 from analysis.data.cells import UNKNOWN, Cells, as_text, is_text
 from analysis.data.formats import Parquet, reading
 from analysis.data.frame import BLANK, COVARIATE, Array
@@ -54,18 +54,10 @@ def _source(name: str, tables: dict[Path, Parquet], covariates: tuple[str, ...])
     per_link = links.attributes
     if files.FEATURES in tables:
         per_link |= links.features(tables[files.FEATURES], asked[files.FEATURES])
-
-    link = links.locate(tables[files.TRAFFIC])
-    traffic = tables[files.TRAFFIC].read(["year", "estimated_aadt", *asked[files.TRAFFIC]])
-    traffic.identifiers = [_ID, "year"]
-    year = traffic.years("year")
-    per_row: dict[str, Values] = {
-        "aadt": traffic.numbers("estimated_aadt", whole=True),
-        "year": year,
-        "years": np.broadcast_to(1.0, len(year)),
-    }
-    per_row |= {COVARIATE + name: traffic.covariate(name) for name in asked[files.TRAFFIC]}
-    traffic.release()
+    link, (traffic, year, per_row) = parallel.together(
+        lambda: links.locate(tables[files.TRAFFIC]),
+        lambda: _traffic(tables[files.TRAFFIC], asked[files.TRAFFIC]),
+    )
     unusable = {"a link that is not in the link file": link == _NO_LINK, "no year": year == UNKNOWN}
     counts, unmatched = _collisions(tables[files.COLLISIONS], links, link, year)
     return Source(
@@ -74,6 +66,17 @@ def _source(name: str, tables: dict[Path, Parquet], covariates: tuple[str, ...])
         simulated=any(map(is_simulated, tables.values())),
         speed_unit="mph",
     )
+
+
+def _traffic(file: Parquet, covariates: list[str]) -> tuple[Cells, Array, dict[str, Values]]:
+    cells = file.read(["year", "estimated_aadt", *covariates])
+    cells.identifiers = [_ID, "year"]
+    year = cells.years("year")
+    per_row = {"aadt": cells.numbers("estimated_aadt", whole=True), "year": year}
+    per_row |= {"years": np.broadcast_to(1.0, len(year))}
+    per_row |= {COVARIATE + name: cells.covariate(name) for name in covariates}
+    cells.release()
+    return cells, year, per_row
 
 
 def _home(covariate: str, tables: dict[Path, Parquet]) -> Path:

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import LOG_EXPOSURE_UNIT, Frame
+from analysis.data.frame import Frame
 from analysis.data.sample import generator, random_rows, thin_zeros
+from analysis.diagnostics.zeros import ZeroCheck, check_zeros
 from analysis.errors import Unavailable
-from analysis.models.design import Design
+from analysis.models.design import FIXED_OFFSET, FREE_EXPONENTS, Design
 from analysis.models.fitted import Estimate
 from analysis.models.fitting import Fits
 from analysis.published import published
 
 _REFERENCE_CELLS = 600_000  # rows × terms that statsmodels fits in about a second
-_PLANTED_ROWS = 1_000_000
+_PLANTED_ROWS = 600_000
 
 
 @dataclass(frozen=True)
@@ -68,20 +69,44 @@ class Recovery:
     estimate: Estimate
 
 
-def recover_alpha(seed: int) -> Recovery:
-    """Fit simulated NB2 counts, many and large enough to pin α to a fraction of a per cent."""
-    rng, planted = generator(seed, "planted"), published()["zero_check"]["nb"]["alpha"]
-    log_aadt, log_km = rng.normal(9, 0.7, _PLANTED_ROWS), rng.normal(0, 0.6, _PLANTED_ROWS)
-    mean = np.exp(log_aadt + 0.7 * log_km + LOG_EXPOSURE_UNIT)
+def _planted(seed: int, rate: float, traffic_exponent: float = 1.0, pi: float = 0.0) -> Frame:
+    """Independent simulated rows with the published α, and `rate` collisions on a typical one."""
+    rng, alpha = generator(seed, "planted"), published()["zero_check"]["nb"]["alpha"]
+    traffic, log_km = rng.normal(0, 1, _PLANTED_ROWS), rng.normal(0, 0.6, _PLANTED_ROWS)
+    mean = rate / (1 - pi) * np.exp(traffic_exponent * traffic + 0.7 * log_km)
+    counts = rng.negative_binomial(1 / alpha, 1 / (1 + alpha * mean)) * (rng.random(_PLANTED_ROWS) >= pi)
     columns = {
         "link": np.arange(_PLANTED_ROWS),
-        "collisions": rng.negative_binomial(1 / planted, 1 / (1 + planted * mean)),
-        "log_aadt": log_aadt,
+        "collisions": counts,
+        "log_aadt": 8 + traffic,
         "log_km": log_km,
-        "log_years": np.broadcast_to(0.0, _PLANTED_ROWS),
     }
-    estimate = Fits(Frame(columns, {}, _PLANTED_ROWS))["nb"].alpha_estimate
-    return Recovery(_PLANTED_ROWS, planted, Estimate(*map(float, estimate)))
+    return Frame(columns | {"log_years": np.broadcast_to(0.0, _PLANTED_ROWS)}, {}, _PLANTED_ROWS)
+
+
+def recover_alpha(seed: int) -> Recovery:
+    """Fit simulated NB2 counts, many and large enough to pin α to a fraction of a per cent."""
+    estimate = Fits(_planted(seed, rate=2))["nb"].alpha_estimate
+    return Recovery(_PLANTED_ROWS, published()["zero_check"]["nb"]["alpha"], Estimate(*map(float, estimate)))
+
+
+@dataclass(frozen=True)
+class Counterexamples:
+    """Two simulated networks on which NB's zero total points the wrong way."""
+
+    rows: int
+    pi: float
+    inflated: ZeroCheck  # NB on zero-inflated counts
+    exponent: float
+    wrong_mean: ZeroCheck  # NB on NB counts, with the traffic exponent fixed at 1
+    right_mean: ZeroCheck
+
+
+def counterexamples(seed: int, pi: float = 0.6, exponent: float = 0.7) -> Counterexamples:
+    inflated, bent = _planted(seed, 0.005, pi=pi), _planted(seed, 0.1, traffic_exponent=exponent)
+    cases = [(inflated, FIXED_OFFSET), (bent, FIXED_OFFSET), (bent, FREE_EXPONENTS)]
+    first, second, third = (check_zeros(Fits(frame, mean)["nb"], frame, seed) for frame, mean in cases)
+    return Counterexamples(_PLANTED_ROWS, pi, first, exponent, second, third)
 
 
 def downsampling(frame: Frame, seed: int) -> pd.DataFrame:

@@ -43,7 +43,7 @@ class ExposureScaling:
 
 def groups_of(frame: Frame, factor: str) -> Iterator[tuple[str, Frame]]:
     for label in frame.present(factor) if factor in frame else ():
-        yield label, frame.take(frame.having(factor, label))
+        yield label, frame.group(factor, label)[0]
 
 
 def why_not_estimable(rows: Frame) -> str | None:

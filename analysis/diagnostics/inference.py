@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from analysis.data.frame import Array, Frame
-from analysis.models.fitted import Model
+from analysis.models.fitted import SCORE_PRODUCTS, Model
 from analysis.models.solver import Evaluation
 
 LEVEL = 0.01  # of every test that decides a verdict
@@ -80,13 +80,16 @@ def adjusted_totals(
             by_link = rows.by_link_and_bin(values, where, bins)
             slope = block.chain(slopes, lambda terms: np.array([np.bincount(where, t, bins) for t in terms]))
         joint = np.vstack([by_link, block.link_scores()])
-        return by_link.sum(axis=1), slope, joint @ joint.T, tally
+        return by_link.sum(axis=1), slope, joint.dot(joint.T), tally
 
     totals, covariance, tallies = np.zeros(bins), np.zeros((bins, bins)), 0.0
     for fit, part, _ in model.parts(frame):
         total, slope, products, tally = fit.total(part, sums)
-        # A fit that was lent to these rows was hardly moved by them.
-        absorbed = slope.T @ fit.covariance * (len(part) == len(fit.frame))
+        if len(part) == len(fit.frame):
+            absorbed = slope.T @ fit.covariance
+            fit.maximum.findings.setdefault(SCORE_PRODUCTS, products[bins:, bins:])
+        else:  # a fit that was only lent to these rows was hardly moved by them
+            absorbed = np.zeros_like(slope.T)
         to_psi = np.hstack([np.eye(bins), -absorbed])
         totals, covariance = totals + total, covariance + to_psi @ products @ to_psi.T
         tallies += tally

@@ -43,7 +43,7 @@ def link_totals(frame: Frame, predicted: Array) -> Frame:
         )
 
     observed, years, km_years, traffic = np.hstack(list(parallel.each(sums, frame.blocks)))
-    last = np.append(frame.link_starts[1:], len(frame)) - 1
+    last = np.concatenate((frame.link_starts[1:], [len(frame)])) - 1
     columns = {name: frame[name][last] for name in ("link", "road_class") if name in frame}
     columns |= {"collisions": observed.astype(np.int64), "log_predicted": np.log(frame.by_link(predicted))}
     columns |= {

@@ -118,7 +118,7 @@ def fit_specifications(train: Frame, seed: int) -> Predictors:
 
 def _offset_values(offset: Offset, frame: Frame) -> Array:
     design = Design((), offset)
-    return np.concatenate([Local(design, block).offset() + np.zeros(len(block)) for block in frame.blocks])
+    return np.concatenate([Local(design, block).offset() for block in frame.blocks])
 
 
 def compare_specifications(frame: Frame, seed: int) -> Specifications:

@@ -74,7 +74,13 @@ class ZeroCheck:
 
 def check_zeros(model: Model, frame: Frame, seed: int = 1) -> ZeroCheck:
     """The simulation check and the adjusted test, on the rows that `model` was fitted to."""
+    known = model.maximum.findings if isinstance(model, Fit) and model.frame is frame else {}
+    if (ZeroCheck, seed) not in known:
+        known[ZeroCheck, seed] = _check_zeros(model, frame, seed)
+    return known[ZeroCheck, seed]
 
+
+def _check_zeros(model: Model, frame: Frame, seed: int) -> ZeroCheck:
     def zero_residuals(block: Evaluation) -> Residuals:
         at_zero = block.derivatives(np.zeros(len(block.block), np.int32))
         chance = np.exp(next(at_zero))
@@ -210,8 +216,8 @@ def calibrate_zeros(by_mean: Mapping[str, Fits], seed: int = 1) -> ZeroCalibrati
     for mean in MEANS:
         for name in ("poisson", "nb"):
             fit = by_mean[mean][name]
-            alpha = Estimate(*map(float, fit.alpha_estimate))
             zeros = check_zeros(fit, frame, seed)
+            alpha = Estimate(*map(float, fit.alpha_estimate))
             checked[mean][name] = CheckedFit(zeros, alpha, fit.log_likelihood, fit.maximum.convergence)
             coefficients.append(fit.coefficients().assign(model=name, mean=mean))
     design = by_mean[FREE_EXPONENTS].design
@@ -234,7 +240,7 @@ def rate_bound(rows: Frame) -> tuple[float, float]:
 
 
 def _empty_levels(frame: Frame, terms: list[Term]) -> pd.DataFrame:
-    groups = {term.name: frame.take(frame.having(str(term.factor), str(term.level))) for term in terms}
+    groups = {term.name: frame.group(str(term.factor), str(term.level))[0] for term in terms}
     bounds = [(name, *rate_bound(rows)) for name, rows in groups.items() if len(rows)]
     return pd.DataFrame(bounds, columns=["term", "exposure", "rate_upper"])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from analysis import parallel
-from analysis.data.frame import COVARIATE, Array, Frame, is_uniform
+from analysis.data.frame import COVARIATE, LOG_EXPOSURE_UNIT, Array, Frame, is_uniform
 from analysis.data.network import STRATA
 from analysis.errors import InputError, nearest
 
@@ -34,15 +35,24 @@ class Term(NamedTuple):
         parts = [part.removeprefix(COVARIATE) for part in (where, self.variable) if part]
         return ":".join(parts) or "intercept"
 
-    def values(self, block: Frame) -> Array | float:
-        values = block[self.variable] if self.variable else 1.0
-        if self.variable and is_uniform(values):
-            values = values[0]
-        if self.origin:
-            values = values - self.origin
-        if self.factor:
-            return values * (block[self.factor] == block.levels[self.factor].index(str(self.level)))
-        return values
+    def write(self, block: Frame, out: Array) -> Array:
+        """The term's value on each row, put in `out`."""
+        rows = self.factor and block[self.factor] == block.levels[self.factor].index(str(self.level))
+        if self.variable is None:
+            out[:] = 1 if self.factor is None else rows
+            return out
+        out[:] = block[self.variable] - self.origin if self.origin else block[self.variable]
+        return out if self.factor is None else np.multiply(out, rows, out=out)
+
+    def in_stored_columns(self, block: Frame) -> list[tuple[Term, float]]:
+        """The term as a weighted sum of terms that take no arithmetic to read from `block`."""
+        constant = self._replace(variable=None, origin=0)
+        if self.variable == "log_exposure":
+            powers = [(self._replace(variable=name), 1.0) for name in ("log_aadt", "log_km")]
+            return [*powers, (constant, LOG_EXPOSURE_UNIT)]
+        if self.variable and is_uniform(block[self.variable]):
+            return [(constant, block[self.variable][0] - self.origin)]
+        return [(self, 1.0)]
 
     def within(self, block: Frame) -> Term | None:
         """The simplest term equal to this one on `block`, or None if it is zero there."""
@@ -112,8 +122,9 @@ class Design:
         def cross_products(block: Frame) -> list[Array]:
             local = Local(self, block)
             columns = local.columns()
-            columns *= Local(Design((), empty=self.empty), block).offset() == 0
-            return [local.lift @ (columns @ columns.T) @ local.lift.T]
+            if self.empty:
+                columns *= Local(Design((), empty=self.empty), block).offset() == 0
+            return [local.lift @ columns.dot(columns.T) @ local.lift.T]
 
         (left,) = parallel.total(cross_products, frame.blocks)
         whole, redundant = left.diagonal().copy(), []
@@ -140,7 +151,7 @@ class Design:
     def dense(self, frame: Frame) -> tuple[Array, Array]:
         """The whole design matrix and the offset, for handing a modest frame to another program."""
         local = Local(self, frame)
-        return (local.lift @ local.columns()).T, local.offset() + np.zeros(len(frame))
+        return (local.lift @ local.columns()).T, local.offset()
 
     @cached_property
     def is_constant(self) -> bool:
@@ -156,30 +167,44 @@ class Local:
 
     def __init__(self, design: Design, block: Frame) -> None:
         self.design, self.block = design, block
-        within = [term.within(block) for term in design.terms]
-        self.terms = list(dict.fromkeys(term for term in within if term is not None))
-        self.lift = np.zeros((len(within), len(self.terms)))
-        for row, term in enumerate(within):
-            if term is not None:
-                self.lift[row, self.terms.index(term)] = 1
-        given = [(term.within(block), value) for term, value in (*design.offset, *design.empty)]
-        self._given = [(term, value) for term, value in given if term is not None]
+        sums = [self._simplify([(term, 1.0)]) for term in design.terms]
+        self.terms = list(dict.fromkeys(term for weights in sums for term in weights))
+        self.lift = np.zeros((len(sums), len(self.terms)))
+        column = {term: at for at, term in enumerate(self.terms)}
+        for row, weights in zip(self.lift, sums, strict=True):
+            row[[column[term] for term in weights]] = list(weights.values())
+        # Much of an offset is made of the design's own columns, and rides on their coefficients.
+        self._offset = self._simplify([*design.offset, *design.empty])
+        self._shift = np.array([self._offset.get(term, 0.0) for term in self.terms])
+        self._rest = {term: weight for term, weight in self._offset.items() if term not in column}
+
+    def _simplify(self, weighted: Iterable[tuple[Term, float]]) -> dict[Term, float]:
+        weights: dict[Term, float] = defaultdict(float)
+        for term, weight in weighted:
+            if (local := term.within(self.block)) is not None:
+                for part, share in local.in_stored_columns(self.block):
+                    weights[part] += weight * share
+        return weights
 
     def columns(self) -> Array:
         columns = np.empty((len(self.terms), len(self.block)))
         for row, term in zip(columns, self.terms, strict=True):
-            row[:] = term.values(self.block)
+            term.write(self.block, row)
         return columns
 
-    def offset(self) -> Array | float:
-        parts = [
-            term.values(self.block) * value if value != 1 else term.values(self.block)
-            for term, value in self._given
-        ]
-        return sum(sorted(parts, key=np.ndim), 0.0)
+    def _add(self, weights: dict[Term, float], total: Array) -> Array:
+        for term, weight in weights.items():
+            if term == Term(term.variable) and term.variable and weight == 1:
+                total += self.block[term.variable]
+            else:
+                total += weight * term.write(self.block, np.empty(len(total)))
+        return total
+
+    def offset(self) -> Array:
+        return self._add(self._offset, np.zeros(len(self.block)))
 
     def predictor(self, coefficients: Array, columns: Array) -> Array | float:
         """The linear predictor: one number if the design is a lone intercept."""
         if self.design.is_constant:
             return coefficients[0]
-        return (coefficients @ self.lift) @ columns + self.offset()
+        return self._add(self._rest, (coefficients @ self.lift + self._shift).dot(columns))

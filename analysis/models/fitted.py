@@ -19,6 +19,7 @@ from analysis.models.families import ALPHA, PI, Family
 from analysis.models.solver import Evaluation, Maximum, localise
 
 MEAN = "log_mean"
+SCORE_PRODUCTS = "score products"
 FEWEST_CLUSTERS = 10  # below this a clustered standard error is noise, and for two links exactly 0
 
 
@@ -66,7 +67,11 @@ class Model(ABC):
         """One number for each row of `frame`."""
         values = np.empty(len(frame))
         for fit, part, rows in self.parts(frame):
-            values[rows] = np.concatenate(list(fit.each(part, quantity)))
+            start, place = 0, values[rows] if isinstance(rows, slice) else np.empty(len(rows))
+            for piece in fit.each(part, quantity):
+                place[start : start + len(piece)], start = piece, start + len(piece)
+            if not isinstance(rows, slice):
+                values[rows] = place
         return values
 
     def predict(self, frame: Frame) -> Array:
@@ -103,7 +108,7 @@ class Fit(Model):
     def for_new_links(self) -> Fit:
         mean, *others = self.designs
         pooled = mean.pooling_empty(self.frame, self.maximum.theta[: len(mean.terms)])
-        return replace(self, designs=(pooled, *others))
+        return replace(self, designs=(pooled, *others), maximum=replace(self.maximum, findings={}))
 
     def each(self, frame: Frame, work: Callable[[Evaluation], Any]) -> Iterator[Any]:
         return parallel.each(lambda block: work(self._on(block)), localise(self.designs, frame))
@@ -135,10 +140,11 @@ class Fit(Model):
 
         def score_products(block: Evaluation) -> list[Array]:
             scores = block.link_scores()
-            return [scores @ scores.T]
+            return [scores.dot(scores.T)]
 
-        (products,) = self.total(self.frame, score_products)
-        return self.covariance @ products @ self.covariance
+        if SCORE_PRODUCTS not in self.maximum.findings:
+            (self.maximum.findings[SCORE_PRODUCTS],) = self.total(self.frame, score_products)
+        return self.covariance @ self.maximum.findings[SCORE_PRODUCTS] @ self.covariance
 
     def coefficient(self, term: Term, predictor: str = MEAN) -> Estimate:
         if (predictor, term) not in self.terms:
@@ -202,8 +208,7 @@ class ByClass(Model):
         shares.append((self.pooled, [label for label in present if label not in self.own]))
         for fit, labels in shares:
             if labels:
-                rows = frame.having("road_class", *labels)
-                yield Part(fit, frame.take(rows), rows)
+                yield Part(fit, *frame.group("road_class", *labels))
 
     def for_new_links(self) -> ByClass:
         own = {label: fit.for_new_links() for label, fit in self.own.items()}

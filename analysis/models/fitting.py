@@ -63,9 +63,10 @@ class Fits:
             return self._climb(recipe.family, designs, None)
         parameter = max(recipe.nested, key=lambda zero: self._rank(self[recipe.nested[zero]]))
         simpler = self[recipe.nested[parameter]]
-        boundary = _at_boundary(simpler, parameter, 1)
+        idle = replace(simpler, idle_parameters=simpler.idle_parameters + 1)
         if not simpler.converged:
-            return replace(simpler, idle_parameters=boundary.idle_parameters)
+            return idle
+        boundary = replace(idle, at_boundary=(*simpler.at_boundary, parameter))
         if not _gains(simpler, parameter):
             return boundary
         fit = self._climb(recipe.family, designs, simpler)
@@ -90,7 +91,7 @@ class Fits:
         if self._by_class is None:
             own = {}
             for label in self.frame.present("road_class"):
-                rows = self.frame.take(self.frame.having("road_class", label))
+                rows, _ = self.frame.group("road_class", label)
                 if (
                     len(rows.nonzero) >= _ROWS_FOR_OWN_FIT
                     and len(rows.nonzero.link_starts) >= FEWEST_CLUSTERS
@@ -128,15 +129,15 @@ def _gains(simpler: Fit, parameter: str) -> bool:
     def sums(block: Evaluation) -> tuple[float, float]:
         score = boundary_score(parameter, block.block["collisions"], block.derivatives())
         score *= block.block.columns.get("weight", 1)
-        return score.sum(), score @ score
+        return score.sum(), score.dot(score)
 
+    # A pilot's clear yes saves a pass. It is safe, since the full fit must still beat the boundary.
+    if simpler.frame.pilot is not None:
+        score, squares = simpler.total(simpler.frame.pilot, sums)
+        if score > 4 * np.sqrt(squares):
+            return True
     score, squares = simpler.total(simpler.frame, sums)
     return score > 1e-6 * np.sqrt(squares)
-
-
-def _at_boundary(simpler: Fit, parameter: str, coefficients: int) -> Fit:
-    at_boundary = (*simpler.at_boundary, parameter)
-    return replace(simpler, at_boundary=at_boundary, idle_parameters=simpler.idle_parameters + coefficients)
 
 
 def fit(

@@ -1,7 +1,7 @@
 """Newton's method over blocks of rows: the one solver behind every family."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -40,7 +40,8 @@ class Evaluation:
             local.predictor(theta[span], columns)
             for local, span, columns in zip(designs, self.spans, self.columns, strict=True)
         ]
-        self.predictors[0] = np.broadcast_to(self.predictors[0], len(self.block))
+        if designs[0].design.is_constant:
+            self.predictors[0] = np.full(len(self.block), self.predictors[0])
 
     @cached_property
     def mean(self) -> Array:
@@ -74,15 +75,28 @@ class Evaluation:
         weight = self.block.columns.get("weight")
         weighted = (lambda values: values) if weight is None else (lambda values: values * weight)
         value, first, second = self.derivatives()
+        # `dot` and not `@` on long rows: only `dot` lets the other threads run meanwhile.
         size = self.spans[-1].stop
         gradient, information = np.empty(size), np.empty((size, size))
         for a, (local, span, columns) in enumerate(zip(self.designs, self.spans, self.columns, strict=True)):
-            gradient[span] = local.lift @ (columns @ weighted(first[a]))
+            gradient[span] = local.lift @ columns.dot(weighted(first[a]))
             for b, curvature in enumerate(map(weighted, second[a])):
-                scaled = curvature[None] if local.design.is_constant else columns * curvature
-                part = -local.lift @ (scaled @ self.columns[b].T) @ self.designs[b].lift.T
+                products = _weighted_products(columns, curvature, self.columns[b], local.design.is_constant)
+                part = -local.lift @ products @ self.designs[b].lift.T
                 information[span, self.spans[b]], information[self.spans[b], span] = part, part.T
         return weighted(value).sum(), gradient, information
+
+
+def _weighted_products(left: Array, weight: Array, right: Array, left_is_ones: bool) -> Array:
+    """left diag(weight) rightᵀ. For a few columns, BLAS is twice as quick a row at a time."""
+    if left_is_ones:
+        return right.dot(weight)[None]
+    if left is not right or len(left) > 8:
+        return (left * weight).dot(right.T)
+    products = np.empty((len(left), len(left)))
+    for at, column in enumerate(left):
+        products[at, at:] = products[at:, at] = left[at:].dot(column * weight)
+    return products
 
 
 @dataclass(frozen=True)
@@ -91,6 +105,8 @@ class Maximum:
     log_likelihood: float
     information: Array
     convergence: Convergence
+    # What later passes over the same rows found, for every model whose maximum this is.
+    findings: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
 
 def localise(designs: Sequence[Design], frame: Frame) -> list[list[Local]]:

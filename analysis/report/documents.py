@@ -61,7 +61,7 @@ def _network_screening(study: Study) -> Sections:
         "Later years": [
             screening.periods(study),
             screening.contest(study),
-            screening.backtest_table(study),
+            *(screening.backtest_table(study, outcome) for outcome in ("later", "excess")),
             screening.regression(study),
         ],
     }

@@ -13,6 +13,7 @@ from analysis.report.overview import held_out_links, network_name
 from analysis.report.text import (
     AT_LEVEL,
     NONE,
+    Note,
     bounded,
     counted,
     interval,
@@ -102,7 +103,8 @@ def summary(study: Study) -> str:
 @shown
 def verdict(study: Study) -> str:
     _overall(study)
-    return sentences(summary(study), recommendation(study))
+    advice = recommendation(study)
+    return summary(study) if isinstance(advice, Note) else f"{summary(study)}\n\n{advice}"
 
 
 @shown
@@ -209,6 +211,7 @@ def severity(study: Study) -> str:
         else "The intervals of all the speed limits overlap." * (len(rows) > 1),
         f"Left out for want of a speed limit or a severity: {counted(result.collisions_left_out, 'collision')}."
         * (result.collisions_left_out > 0),
+        "The simulation has the published shares built in." * study.account().simulated,
     )
 
 
@@ -304,6 +307,8 @@ def _scores(study: Study) -> pd.DataFrame:
 @shown
 def recommendation(study: Study) -> str:
     scores, parts = _scores(study), []
+    if study.offset_test().adequate is False and study.specifications().recommended("glm") is None:
+        parts.append("The offset can be wrong and still cost little in prediction.")
     for learner in LEARNERS:
         name, subject = (
             study.specifications().recommended(learner),

@@ -140,7 +140,7 @@ def mean_choice(study: Study) -> str:
 
 @shown
 def held_out(study: Study) -> str:
-    return f"The held-out columns are for {held_out_links(study, study.held_out(choice(study)[1]).links)}."
+    return f"They are for {held_out_links(study, study.held_out(choice(study)[1]).links)}."
 
 
 def _alpha(row: Any) -> str:

@@ -187,20 +187,14 @@ def regression(study: Study) -> str:
 
 
 @shown
-def backtest_table(study: Study) -> str:
-    def shortfall(lead: float, se: float) -> str:
-        return interval(lead, se, 1) if se > 0 else NONE
-
+def backtest_table(study: Study, outcome: str) -> str:
+    """`outcome` is 'later' for all later collisions, or 'excess' for those beyond the prediction."""
+    heading, champion = {"later": ("Collisions", "EB expected"), "excess": ("Excess", "EB excess")}[outcome]
     rows = (
-        {"Top": f"{row.share:.0%}", "Ranked by": RANKING_NAMES[row.ranking], "km": number(row.km, 1)}
-        | {
-            "Later collisions": number(row.later, 1),
-            "Behind EB expected": shortfall(row.later_lead, row.later_lead_se),
-        }
-        | {
-            "Later excess": number(row.excess, 1),
-            "Behind EB excess": shortfall(row.excess_lead, row.excess_lead_se),
-        }
-        for row in study.backtest().table.itertuples()
+        {"Top": f"{row['share']:.0%}", "Ranked by": RANKING_NAMES[row["ranking"]], "km": number(row["km"], 1)}
+        | {f"{heading} a year": number(row[outcome], 1)}
+        | {f"Behind {champion}": interval(row[f"{outcome}_lead"], se, 1) if se > 0 else NONE}
+        for row in study.backtest().table.to_dict("records")
+        for se in [row[f"{outcome}_lead_se"]]
     )
     return table(rows, left=2)
