@@ -93,13 +93,15 @@ class Cells:
         self.columns = {} if self.reread else {name: self.columns[name] for name in self.identifiers}
         self._parsed = {}
 
-    def refuse(self, wrong: Array, name: str, problem: str, remedy: str = "") -> None:
+    def refuse(
+        self, wrong: Array, name: str, problem: str, remedy: str = "", also: Sequence[str] = ()
+    ) -> None:
         """Stop if any row is `wrong`."""
         if not wrong.any():
             return
         rows = np.flatnonzero(wrong if self.ignored is None else wrong & ~self.ignored)
         if len(rows):
-            shown = list(dict.fromkeys([*self.identifiers, name]))
+            shown = list(dict.fromkeys([*self.identifiers, *also, name]))
             columns = self.reread(shown).columns if self.reread else self.columns
             examples = "".join(
                 f"\n  row {row + self.first_row}: "
@@ -184,12 +186,12 @@ class Cells:
         values = self.numbers(name)
         return np.where(values > 0, values, np.nan).astype(np.float32)
 
-    def ksi(self, fatal: str, serious: str, collisions: Array) -> Array:
+    def ksi(self, fatal: str, serious: str, total: str) -> Array:
         """Fatal plus serious collisions, UNKNOWN where either is blank."""
-        killed, injured = self.counts(fatal), self.counts(serious)
+        killed, injured, collisions = map(self.counts, (fatal, serious, total))
         excess = (killed.clip(0) + injured.clip(0) > collisions) & (collisions != UNKNOWN)
-        problem = f"'{fatal}' plus '{serious}' above the number of collisions"
-        self.refuse(excess, serious, problem, "They must count collisions, not casualties.")
+        problem = f"'{fatal}' plus '{serious}' above '{total}'"
+        self.refuse(excess, serious, problem, "They must count collisions, not casualties.", [total, fatal])
         return np.where((killed == UNKNOWN) | (injured == UNKNOWN), UNKNOWN, killed + injured)
 
     def labels(self, name: str, synonyms: dict[str, str] | None = None) -> pd.Categorical:

@@ -127,7 +127,7 @@ class Workbook:
         names = [name for name in book.sheet_names if sheet is None or header_key(name) == header_key(sheet)]
         if not names:
             raise InputError(f"{path.name} has no sheet '{sheet}'. {nearest(str(sheet), book.sheet_names)}")
-        sheets = {name: book.get_sheet_by_name(name) for name in names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in names}
         tops = {
             name: [[self._text(cell) for cell in row] for row in rows]
             for name, found in sheets.items()

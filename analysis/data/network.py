@@ -112,11 +112,11 @@ def assemble(source: Source) -> Network:
     limits.enforce(sum(map(len, levels.values())), limits.LEVELS_IN_ALL, f"{source.name}: category levels")
     del every
     link_order, keep = parallel.together(lambda: _link_order(source, levels), lambda: _usable(source))
-    order = _row_order(source, link_order, keep)
-
-    link = source.link.take(order)
-    starts = run_starts(link)
-    numbers = np.repeat(np.arange(len(starts), dtype=np.int32), np.diff(starts, append=len(link)))
+    order, rank = _row_order(source, link_order, keep)
+    starts = run_starts(rank)
+    links, sizes = link_order[rank[starts]], np.diff(starts, append=len(order))
+    numbers = np.repeat(np.arange(len(starts), dtype=np.int32), sizes)
+    del rank
 
     def gather(name: str) -> Array:
         # Popping frees each column as its ordered copy is made.
@@ -126,7 +126,7 @@ def assemble(source: Source) -> Network:
         logged = np.log if name in ("aadt", "km", "years") else lambda same: same
         if is_uniform(values):
             return np.broadcast_to(logged(values[0]), len(order))
-        return logged(values.take(order)) if per_row else logged(values).take(link)
+        return logged(values.take(order)) if per_row else logged(values[links]).repeat(sizes)
 
     names = [*source.per_row, *source.per_link]
     renamed = [f"log_{name}" if name in ("aadt", "km", "years") else name for name in names]
@@ -148,7 +148,7 @@ def assemble(source: Source) -> Network:
         speed_unit=source.speed_unit,
         exclusions=tuple(e for e in source.exclusions if e.rows or e.collisions),
     )
-    return Network(frame, source.ids.take(link[starts]), account)
+    return Network(frame, source.ids.take(links), account)
 
 
 def _usable(source: Source) -> Array:
@@ -194,8 +194,8 @@ def _link_order(source: Source, levels: dict[str, tuple[str, ...]]) -> Array:
     return order
 
 
-def _row_order(source: Source, link_order: Array, keep: Array) -> Array:
-    """Positions of the kept rows by link and year. Refuses a link that has a year twice."""
+def _row_order(source: Source, link_order: Array, keep: Array) -> tuple[Array, Array]:
+    """Positions of the kept rows by link and year, and their links' ranks. Refuses a repeated link-year."""
     rank = np.empty(len(link_order), np.int64)
     rank[link_order] = np.arange(len(link_order))
     # Link, year and position share one integer: sorting values is far quicker than an argsort.
@@ -214,12 +214,14 @@ def _row_order(source: Source, link_order: Array, keep: Array) -> Array:
     key <<= _ROW_BITS
     key += np.arange(len(key), dtype=np.int32)
     key.sort()
-    order = key.astype(np.int32) & (2**_ROW_BITS - 1)
+    order = key & (2**_ROW_BITS - 1)
     key >>= _ROW_BITS
     if (key[1:] == key[:-1]).any():
         checked = ~np.logical_or.reduce([np.zeros(len(key), bool), *unidentified])[order]
         refuse_duplicates(source.cells, key[checked], order[checked])
-    return order if keep.all() else order[keep[order]]
+    key >>= _YEAR_BITS
+    kept = slice(None) if keep.all() else keep[order]
+    return order[kept], key[kept]
 
 
 def refuse_duplicates(cells: Cells, sorted_keys: Array, rows: Array) -> None:

@@ -51,17 +51,17 @@ def _source(name: str, tables: dict[Path, Parquet], covariates: tuple[str, ...])
     homes = {covariate: _home(covariate, tables) for covariate in covariates}
     asked = {file: [covariate for covariate in homes if homes[covariate] == file] for file in files.STAGE2}
     links = _Links(tables[files.LINKS], asked[files.LINKS])
-    per_link = links.attributes
-    if files.FEATURES in tables:
-        per_link |= links.features(tables[files.FEATURES], asked[files.FEATURES])
-    link, (traffic, year, per_row) = parallel.together(
+    link, (traffic, year, per_row), features = parallel.together(
         lambda: links.locate(tables[files.TRAFFIC]),
         lambda: _traffic(tables[files.TRAFFIC], asked[files.TRAFFIC]),
+        lambda: (
+            links.features(tables[files.FEATURES], asked[files.FEATURES]) if files.FEATURES in tables else {}
+        ),
     )
     unusable = {"a link that is not in the link file": link == _NO_LINK, "no year": year == UNKNOWN}
     counts, unmatched = _collisions(tables[files.COLLISIONS], links, link, year)
     return Source(
-        *(name, traffic, links.ids, link.clip(0), per_row | counts, per_link, unusable),
+        *(name, traffic, links.ids, link.clip(0), per_row | counts, links.attributes | features, unusable),
         exclusions=[Exclusion("collisions that match no row of the traffic file", 0, unmatched)],
         simulated=any(map(is_simulated, tables.values())),
         speed_unit="mph",
@@ -188,7 +188,7 @@ def _collisions(file: Parquet, links: _Links, link: Array, year: Array) -> tuple
     cells.identifiers = [_ID, "year"]
     counts = {"collisions": cells.counts("collision_count")}
     if severity:
-        counts["ksi"] = cells.ksi(severity[0], severity[1], counts["collisions"])
+        counts["ksi"] = cells.ksi(severity[0], severity[1], "collision_count")
     its_link, its_year = links.locate(file), cells.years("year")
     rows = np.flatnonzero((its_link != _NO_LINK) & (its_year != UNKNOWN))
     keys = its_link[rows].astype(np.int64) << 16 | its_year[rows]

@@ -77,10 +77,9 @@ def _source(cells: Cells, roles: dict[str, str], settings: Settings) -> Source:
         raise InputError(f"{cells.file} has a header but no rows.")
     blank, totals = _not_roads(cells, roles)
     cells.ignored = blank | totals
-    collisions = cells.counts(roles["collisions"])
     unit = str(settings.length_unit)
     per_row: dict[str, Values] = {
-        "collisions": collisions,
+        "collisions": cells.counts(roles["collisions"]),
         "aadt": cells.numbers(roles["aadt"], whole=True),
         "km": checked_km(cells, roles["length"], unit, KM_PER_UNIT[unit]),
         "years": np.broadcast_to(settings.years_per_row, len(cells)),
@@ -90,7 +89,7 @@ def _source(cells: Cells, roles: dict[str, str], settings: Settings) -> Source:
     readers |= {"is_trunk": cells.flags, "is_primary": cells.flags}
     per_row |= {role: read(roles[role]) for role, read in readers.items() if role in roles}
     if "fatal" in roles and "serious" in roles:
-        per_row["ksi"] = cells.ksi(roles["fatal"], roles["serious"], collisions)
+        per_row["ksi"] = cells.ksi(roles["fatal"], roles["serious"], roles["collisions"])
     per_row |= {COVARIATE + name: cells.covariate(name) for name in settings.covariates}
     link, ids = _links(cells, roles.get("link"), np.cumsum(~cells.ignored, dtype=np.int32))
     cells.release()

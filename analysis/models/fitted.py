@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import special
 
 from analysis import parallel
-from analysis.data.frame import Array, Frame
+from analysis.data.frame import Array, Frame, run_starts
 from analysis.models.design import INTERCEPT, Design, Term
 from analysis.models.families import ALPHA, PI, Family
 from analysis.models.solver import Evaluation, Maximum, localise
@@ -160,7 +160,7 @@ class Fit(Model):
         for block in self.frame.blocks:
             if (local := term.within(block)) is not None:
                 rows = block.having(local.factor, str(local.level)) if local.factor else slice(None)
-                links += len(np.unique(block["link"][rows]))
+                links += len(run_starts(block["link"][rows]))
             if links >= FEWEST_CLUSTERS:
                 break
         return links

@@ -1,0 +1,174 @@
+import networks
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from statsmodels.stats.proportion import proportion_confint
+
+from analysis import Unavailable, fit
+from analysis.data import sample
+from analysis.diagnostics import boosting, specifications
+from analysis.report import exposure as report
+
+
+def groups(rows, **settings):
+    return networks.study(rows, **settings).exposure_scaling().groups.set_index("group")
+
+
+def test_planted_exponents_are_recovered():
+    found = groups(networks.table(links=9000, lasting=0.5, traffic=0.6, length=0.9)).drop("all")
+    assert ((found.beta_aadt - 0.6).abs() < 3 * found.beta_aadt_se).all()
+    assert ((found.beta_length - 0.9).abs() < 3 * found.beta_length_se).all()
+    assert (found.beta_aadt_se < 0.04).all()
+    assert found.beta.between(0.65, 0.85).all()
+
+
+@pytest.mark.parametrize(("exponent", "rejected"), [(1, False), (0.8, True)])
+def test_the_test_of_proportionality(exponent, rejected):
+    found = groups(networks.table(links=3000, lasting=0.5, traffic=exponent, length=exponent)).loc["all"]
+    assert (found.beta_p < 0.01) == rejected
+    assert found.doubling == pytest.approx(2**exponent, abs=0.1)
+
+
+def test_group_fits_match_statsmodels():
+    rows = networks.table(lasting=1)
+    part = rows.query("road_class == 'B Road'")
+    design = sm.add_constant(np.log(part.aadt * part.length * 365 / 1e6).to_numpy())
+    clustered = {"groups": part.link, "use_correction": False}
+    theirs = sm.Poisson(part.collisions.to_numpy(), design).fit(
+        disp=0, cov_type="cluster", cov_kwds=clustered
+    )
+    ours = groups(rows).loc["B Road"]
+    assert [ours.intercept, ours.beta, ours.beta_se] == pytest.approx(
+        [*theirs.params, theirs.bse[1]], rel=1e-4
+    )
+
+
+def test_ten_yearly_rows_and_one_ten_year_total_give_the_same_annual_intercept():
+    yearly = networks.table(years=10)
+    total = yearly.groupby(["link", "aadt", "length", "road_class"], as_index=False).collisions.sum()
+    columns = ["intercept", "beta", "beta_se"]
+    pd.testing.assert_frame_equal(
+        groups(yearly)[columns], groups(total, years_per_row=10)[columns], rtol=1e-4
+    )
+
+
+def test_binned_rates_follow_a_power_law_only_when_there_is_one():
+    def worst(rows):
+        result = networks.study(rows).exposure_scaling()
+        law, points = result.groups.iloc[0], result.binned.query("grouping == 'all'")
+        return ((points.rate - np.exp(law.intercept) * points.exposure**law.beta).abs() / points.se).max()
+
+    rows = networks.table(links=4000, traffic=0.7, classes=0)
+    bent = np.random.default_rng(0).poisson(rows.truth.clip(upper=0.8))
+    assert worst(rows) < 3 < 6 < worst(rows.assign(collisions=bent, fatal=0, serious=0))
+
+
+def test_tiny_and_empty_groups_get_a_reason():
+    rows = networks.table(rate=2)
+    rows.loc[rows.link <= 2, "road_class"] = "Tiny"
+    rows.loc[rows.link > 350, ["road_class", "collisions", "fatal", "serious"]] = ["Empty", 0, 0, 0]
+    found = groups(rows)
+    assert found.loc[["Tiny", "Empty"], ["intercept", "beta", "beta_se", "beta_aadt"]].isna().all(axis=None)
+    assert found.reason["Tiny"] == "fewer than 10 links"
+    exposure = (rows.aadt * rows.length)[rows.link > 350].sum() * 365 / 1e6
+    assert f"no collisions: the rate is below {2.9957 / exposure:.2g}" in found.reason["Empty"]
+
+
+def test_ksi_shares_count_only_rows_with_a_limit_and_a_severity():
+    rows = networks.table(rate=2).astype({"speed_limit": float, "fatal": float})
+    rows.loc[:99, "speed_limit"], rows.loc[100:149, "fatal"] = np.nan, np.nan
+    study = networks.study(rows, speed_unit="km/h")
+    expected = (
+        rows[150:]
+        .assign(ksi=lambda r: r.fatal + r.serious)
+        .groupby("speed_limit")[["collisions", "ksi"]]
+        .sum()
+    )
+    found = study.severity().table.set_index("speed_limit")
+    assert found[["collisions", "ksi"]].to_numpy().tolist() == expected.to_numpy().tolist()
+    lower, upper = proportion_confint(expected.ksi, expected.collisions, method="beta")
+    assert [*found.lower, *found.upper] == pytest.approx([*lower, *upper])
+    assert study.severity().collisions_left_out == rows.collisions[:150].sum()
+    assert study.account().rows_excluded == 0
+    assert "km/h" in report.severity_table(study)
+
+
+def test_missing_columns_are_named():
+    study = networks.study(networks.table().drop(columns=["speed_limit", "road_class"]))
+    with pytest.raises(Unavailable, match="speed_limit"):
+        study.severity()
+    assert "Supply a `road_class` column" in report.beta_table(study, "road_class")
+    assert "Supply a `road_class` column" in report.motorways(study)
+
+
+@pytest.mark.parametrize("most_rows", [400_000, 1500])
+def test_changing_held_out_counts_changes_no_fitted_model(most_rows, monkeypatch):
+    monkeypatch.setattr(boosting, "_MOST_ROWS", most_rows)
+    monkeypatch.setattr(sample, "FOLDS", 5)
+    monkeypatch.setattr(sample, "_ALL_FOLDS_UP_TO_ROWS", 0)
+    frame = networks.frame(links=1200, traffic=0.6)
+    held_out = sample.link_folds(frame, 1) == 0
+    changed = frame.assign(collisions=np.where(held_out, frame["collisions"][::-1] + 3, frame["collisions"]))
+    before, after = (specifications.compare_specifications(rows, 1) for rows in (frame, changed))
+    assert before.calibration.predicted.equals(after.calibration.predicted)
+    assert before.response.equals(after.response)
+    assert (before.scores.deviance != after.scores.deviance).all()
+
+
+def test_splits_share_no_link_and_hold_each_out_once():
+    frame = networks.frame()
+    pairs = [(set(train["link"]), set(test["link"])) for train, test in sample.splits(frame, 1)]
+    assert all(train.isdisjoint(test) and len(train | test) == 400 for train, test in pairs)
+    assert sorted(link for _, test in pairs for link in test) == list(range(400))
+
+
+def test_the_held_out_deviance_and_ratios_match_a_naive_calculation():
+    frame = networks.frame(lasting=0.5)
+    parts = [
+        test.to_pandas().assign(mu=fit(train, "poisson").predict(test))
+        for train, test in sample.splits(frame, 1)
+    ]
+    rows, result = pd.concat(parts), specifications.compare_specifications(frame, 1)
+    assert result.scores.deviance[0] == pytest.approx(
+        sm.families.Poisson().deviance(rows.collisions, rows.mu)
+    )
+    links = rows.query("road_class == 'Motorway'").groupby("link")[["collisions", "mu"]].sum()
+    ratio = links.collisions.sum() / links.mu.sum()
+    se = np.linalg.norm(links.collisions - ratio * links.mu) / links.mu.sum()
+    ours = result.calibration.query(
+        "learner == 'glm' and specification == 'fixed' and bin == 'Motorway'"
+    ).iloc[0]
+    assert [ours.ratio, ours.se] == pytest.approx([ratio, se])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_remedy_is_recommended_when_the_offset_is_right(seed):
+    study = networks.study(networks.table(seed, links=2500, lasting=0.5))
+    assert study.specifications().recommended("glm") is None
+    assert "Not detectably" in report.busy_roads(study)
+    assert "For the GLM, no remedy shows a clear gain" in report.recommendation(study)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_remedy_is_recommended_when_traffic_is_sublinear(seed):
+    study = networks.study(networks.table(seed, links=2500, lasting=0.5, traffic=0.5))
+    assert study.specifications().recommended("glm") == "learned"
+    assert "over-predicted?** Yes." in report.busy_roads(study)
+    doubled = (
+        study.specifications()
+        .response.query("traffic == 2")
+        .set_index(["learner", "specification"])
+        .collisions
+    )
+    assert doubled["glm", "fixed"] == pytest.approx(2)
+    assert doubled["glm", "learned"] == pytest.approx(2**0.5, abs=0.07)
+    assert doubled["xgboost", "fixed"] < 1.75
+
+
+def test_exponents_that_differ_by_class_call_for_the_split():
+    steep, flat = networks.table(1, links=1500, traffic=1.3), networks.table(2, links=1500, traffic=0.5)
+    rows = pd.concat(
+        [steep.assign(road_class="Motorway"), flat.assign(road_class="Lane", link=flat.link + 9000)]
+    )
+    assert networks.study(rows).specifications().recommended("glm") == "split"

@@ -1,0 +1,390 @@
+"""Files as people save them, and the mistakes they make."""
+
+import gzip
+import zipfile
+from pathlib import Path
+
+import networks
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from analysis import InputError, Study, files, limits
+from analysis.cli import main
+
+HEADERS = {
+    "link": "Site ID",
+    "year": "Year",
+    "collisions": "Crashes",
+    "aadt": "AADT",
+    "length": "Length",
+    "road_class": "Class",
+}
+CLEAN = (
+    networks.table(links=60, rate=1).replace({"B Road": "Côte – B"})[list(HEADERS)].rename(columns=HEADERS)
+)
+
+
+def load(path, **settings):
+    return Study(data=path, **{"columns": HEADERS, "length_unit": "km"} | settings)
+
+
+def saved(content, name="roads.csv"):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def csv(rows=CLEAN, **options):
+    return rows.to_csv(index=False, lineterminator=options.pop("lineterminator", "\n"), **options)
+
+
+def assert_clean(study):
+    pd.testing.assert_frame_equal(study.frame.to_pandas(), load(CLEAN).frame.to_pandas())
+    assert study.account().collisions_excluded == 0
+
+
+def grouped(mark):
+    return CLEAN.assign(AADT=[f"{value:,}".replace(",", mark) for value in CLEAN.AADT])
+
+
+def padded(line, cells):
+    return line + "," * (6 - cells) + "\n"
+
+
+TOTALS = f"{CLEAN.Crashes.sum()},,{CLEAN.Length.sum():.2f},\n"
+SAVED_AS = {
+    "plain": csv(),
+    "semicolons and decimal commas": csv(sep=";", decimal=","),
+    "tabs": csv(sep="\t"),
+    "thousands commas": csv(grouped(",")),
+    "thousands points": csv(grouped("."), sep=";", decimal=","),
+    "thousands spaces": csv(grouped("\u00a0"), sep=";", decimal=",").encode("cp1252"),
+    "quoted decimal commas": csv(decimal=","),
+    "BOM": csv().encode("utf-8-sig"),
+    "Windows-1252": csv().encode("cp1252"),
+    "UTF-16": csv(sep="\t", lineterminator="\r\n").encode("utf-16"),
+    "old Mac line ends": csv(lineterminator="\r"),
+    "no last line end": csv().strip(),
+    "title": 'Crashes, by site; 2012 to 2014\n\n"Exported\nby the county"\n' + csv(),
+    "padded title": padded("Crashes", 1) + padded("", 1) + csv(),
+    "separator line": "sep=;\n" + csv(sep=";"),
+    "blank rows": csv().replace("\n3,", "\n\n,,,,,\n  \n3,") + "\n,,,,,\n",
+    "footnote": csv() + "\nSource: county records\n",
+    "header case and spaces": csv(CLEAN.rename(columns=lambda name: f" {name.upper()} ")),
+    "label case and spaces": csv().replace("A Road", " a  ROAD", 5).replace("Motorway", "MOTORWAY ", 2),
+    "spaces after separators": csv(quoting=1).replace('","', '", "'),
+    "leading zeros": csv(CLEAN.assign(**{"Site ID": CLEAN["Site ID"].map("{:05}".format)})),
+    "shuffled": csv(CLEAN.sample(frac=1, random_state=0)),
+    "counts as floats": csv(CLEAN.astype({"Crashes": float, "Year": float})),
+    "labelled totals": csv() + "Total,," + TOTALS,
+    "totals labelled in a number column": csv() + ",Grand total," + TOTALS,
+    "unlabelled totals": csv() + ",," + TOTALS,
+    "totals of every column": csv() + ",".join(map(str, CLEAN.drop(columns="Class").sum())) + ",\n",
+    "subtotals": csv().replace("\n31,2012", "\n,,50,9000,30.5,A Road Total\n31,2012"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_saved_file_gives_the_clean_frame(way):
+    assert_clean(load(saved(SAVED_AS[way])))
+
+
+def test_gzip_parquet_and_odd_paths_give_the_clean_frame():
+    Path("déjà [vu]").mkdir()
+    CLEAN.to_parquet("déjà [vu]/roads.parquet")
+    assert_clean(load("déjà [vu]/roads.parquet"))
+    assert_clean(load(saved(gzip.compress(csv().encode()), "ROADS.CSV.GZ")))
+
+
+def test_an_accent_far_down_a_file_settles_its_encoding():
+    rows = networks.table(links=25_000)[list(HEADERS)].rename(columns=HEADERS)
+    rows.loc[len(rows) - 30 :, "Class"] = "Côte"
+    assert "Côte" in load(saved(csv(rows).encode("cp1252"))).frame.levels["road_class"]
+
+
+def workbook(*extra_sheets):
+    book = openpyxl.Workbook()
+    book.active.title = "Legend"
+    for header in CLEAN:
+        book.active.append([header, "What this column means"])
+    for name in ("Segments", *extra_sheets):
+        sheet = book.create_sheet(name)
+        for row in [
+            ["Crashes by site"],
+            [],
+            list(CLEAN),
+            *CLEAN.to_numpy().tolist(),
+            [],
+            ["Total", None, CLEAN.Crashes.sum()],
+        ]:
+            sheet.append(row)
+        sheet["D4"] = f"{CLEAN.AADT[0]:,}"
+        sheet.merge_cells("F4:F6")
+    book.save("roads.xlsx")
+    return "roads.xlsx"
+
+
+def test_a_workbook_with_a_legend_a_title_and_merged_cells_gives_the_clean_frame():
+    assert_clean(load(workbook()))
+    assert_clean(load(workbook("Copy"), sheet="copy"))
+    with pytest.raises(InputError, match=r"several sheets .*Segments, Copy"):
+        load(workbook("Copy")).account()
+    with pytest.raises(InputError, match="Did you mean 'Segments'"):
+        load(workbook(), sheet="Segmnts").account()
+
+
+def test_ids_keep_their_leading_zeros():
+    ids = CLEAN["Site ID"].map(lambda link: "0" * (link % 2) + str((link + 1) // 2))
+    assert set(load(saved(csv(CLEAN.assign(**{"Site ID": ids})))).ranked_links().table.link) == set(ids)
+
+
+def changed(column, value, rows=(4,)):
+    table = CLEAN.astype(object)
+    table.loc[list(rows), column] = value
+    return saved(csv(table))
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "#DIV/0!", "n/a", "NaN"])
+@pytest.mark.parametrize(("column", "reason"), [("Crashes", "count"), ("AADT", "AADT"), ("Length", "length")])
+def test_a_gap_in_a_required_column_excludes_the_row_and_is_counted(column, reason, gap):
+    row = CLEAN.Crashes.idxmax()
+    account = load(changed(column, gap, [row])).account()
+    (exclusion,) = account.exclusions
+    assert reason in exclusion.reason
+    assert (account.rows, exclusion.rows) == (len(CLEAN) - 1, 1)
+    assert exclusion.collisions == (0 if column == "Crashes" else CLEAN.Crashes[row])
+
+
+@pytest.mark.parametrize("column", ["Class", "Year", "Site ID"])
+def test_a_gap_in_an_optional_column_drops_no_row(column):
+    study = load(changed(column, "", range(12)))
+    assert study.account().rows == len(CLEAN)
+    assert study.zero_calibration().nb.convergence.converged
+
+
+def test_covariates_may_be_numbers_or_categories():
+    rows = CLEAN.assign(width=np.linspace(3, 9, len(CLEAN)), area=["town", "Country ", None] * 60)
+    rows.loc[:1, "width"] = np.nan
+    study = load(saved(csv(rows)), covariates=["width", "area"])
+    assert [(e.reason, e.rows) for e in study.account().exclusions] == [("no value for width", 2)]
+    assert study.frame.levels["covariate:area"] == ("(blank)", "Country", "town")
+    assert "width" in set(study.zero_calibration().coefficients.term)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("Crashes", -1, "a negative count"),
+        ("Crashes", 0.5, "a fractional count"),
+        ("Crashes", 10**7, "over the limit"),
+        ("AADT", "about 500", "not a number"),
+        ("Length", "1,5", "not a number"),
+        ("Length", "inf", "not a number"),
+        ("Length", 5000, "implausible length"),
+        ("Year", "2012-13", "not a number"),
+    ],
+)
+def test_a_bad_value_is_named_with_its_file_column_and_row(column, value, message):
+    with pytest.raises(
+        InputError, match=rf"(?s)roads.csv, column '{column}': .*{message}.*row 6: Site ID = '2'"
+    ):
+        load(changed(column, value)).account()
+
+
+def test_a_number_that_could_be_read_two_ways_asks():
+    path = saved(csv(grouped(".").assign(Length=1 + CLEAN.index % 3), sep=";"))
+    with pytest.raises(InputError, match=r"column 'AADT'.*could be a decimal or a number of thousands"):
+        load(path).account()
+    assert np.exp(load(path, decimal=",").frame["log_aadt"]).sum() == pytest.approx(CLEAN.AADT.sum())
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "message"),
+    [
+        (pd.concat([CLEAN, CLEAN[3:4]]), {}, r"(?s)duplicate link-year.*row 5: .*row 182: "),
+        (CLEAN, {"columns": HEADERS | {"year": ""}}, "duplicate link.*year column"),
+        (CLEAN, {"columns": HEADERS | {"aadt": "ADT"}}, "roads.csv has no column 'ADT'. Did you mean 'AADT'"),
+        (CLEAN, {"columns": {"collisions": "Crashes"}}, "which column of roads.csv holds 'aadt'"),
+        (CLEAN.assign(aadt=1), {"columns": HEADERS | {"aadt": "Aadt"}}, "2 columns called"),
+        (CLEAN, {"length_unit": None}, "never assumed"),
+        (CLEAN, {"length_unit": "m"}, "implausible"),
+        (CLEAN.assign(Length=CLEAN.Length * 1000), {}, "implausible"),
+        (CLEAN.assign(Miles=1), {"columns": HEADERS | {"length": "Miles"}}, "header 'Miles' says mi"),
+        (CLEAN, {"columns": HEADERS | {"road_class": "Site ID"}}, "is the link id"),
+        (CLEAN.assign(Class=[f"S{n}" for n in CLEAN.index]), {}, "look like an id"),
+        (
+            CLEAN.assign(F=1, S=0),
+            {"columns": HEADERS | {"fatal": "F", "serious": "S"}},
+            "'F' plus 'S' above 'Crashes'",
+        ),
+        (
+            CLEAN,
+            {"columns": HEADERS | {"year": "", "link": "", "years": "Year"}},
+            "A calendar year goes under 'year'",
+        ),
+        (CLEAN.query("Crashes > 0"), {}, "Crash-free roads were probably left out"),
+        (CLEAN.assign(pct_dark=0.5), {"covariates": ["pct_dark"]}, "derived from the collisions"),
+        (CLEAN, {"covariates": ["crashes"]}, "derived from the collisions"),
+        (CLEAN.assign(AADT=0), {}, "no usable rows: 180 with no positive AADT"),
+        (CLEAN[:0], {}, "no rows"),
+    ],
+)
+def test_mistakes_are_caught(rows, settings, message):
+    with pytest.raises(InputError, match=message):
+        load(saved(csv(rows)), **settings).account()
+
+
+def test_a_table_without_zeros_is_accepted_if_none_are_expected_or_the_user_insists():
+    assert networks.study(networks.table(rate=500)).account().zeros == 0
+    assert load(CLEAN.query("Crashes > 0"), allow_no_zeros=True).account().zeros == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("roads.csv", b"", "is empty"),
+        ("roads.csv", csv() + "61,2012,1\n", "Expected 6 columns"),
+        ("roads.csv", csv().replace("\n3,2012", '\n3,"2012'), "roads.csv"),
+        ("roads.csv", bytes(range(256)) * 9, "roads.csv"),
+        ("roads.csv.gz", gzip.compress(csv().encode())[:-40], "cannot be read"),
+        ("roads.xlsx", csv(), "cannot be read"),
+        ("roads.parquet", csv(), "cannot be read"),
+    ],
+    ids=["empty", "cut short", "open quote", "binary", "cut gzip", "not xlsx", "not parquet"],
+)
+def test_a_damaged_file_is_refused(name, content, message):
+    with pytest.raises(InputError, match=message):
+        load(saved(content, name)).account()
+
+
+def test_limits_are_enforced(monkeypatch):
+    with pytest.raises(InputError, match="unpacked bytes"):
+        load(saved(gzip.compress(b"0" * 80 * 2**20, 1), "bomb.csv.gz")).account()
+    monkeypatch.setattr(limits, "WORKBOOK_BYTES", 2**20)
+    with zipfile.ZipFile("bomb.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", b" " * 2**21)
+    with pytest.raises(InputError, match="unpacked bytes"):
+        load("bomb.xlsx").account()
+    with pytest.raises(InputError, match="look like an id"):
+        networks.study(networks.table().assign(road_class=lambda rows: rows.link % 201)).account()
+    monkeypatch.setattr(limits, "ROWS", 100)
+    CLEAN.to_parquet("roads.parquet")
+    for data in (saved(csv()), "roads.parquet", CLEAN):
+        with pytest.raises(InputError, match=r"rows: .* over the limit of 100"):
+            load(data).account()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lenght_unit: km", "unknown setting 'lenght_unit'. Did you mean 'length_unit'"),
+        ("columns: {colisions: N}", "Did you mean 'collisions'"),
+        ("length_unit: kms", "Did you mean 'km'"),
+        ("seed: one", "seed"),
+        ("sample: 0", "sample"),
+        ("seed: 1\nseed: 2", "duplicate key"),
+        ("data: [", "not valid YAML"),
+        ("- data", "name: value"),
+        ("data: gone.csv", "gone.csv does not exist"),
+        ("data:", "'data' is empty"),
+        ("columns: {aadt: AADT}", "no 'data' is named"),
+    ],
+)
+def test_bad_settings_stop_the_command_and_never_fall_back_to_simulation(text, message, capsys):
+    saved(text, "analysis.yml")
+    assert main(["zero-calibration"]) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("reports").exists()
+
+
+def test_paths_are_relative_to_the_settings_file_that_the_environment_names(monkeypatch):
+    Path("elsewhere").mkdir()
+    saved(csv(CLEAN.rename(columns={"Crashes": "No"})), "elsewhere/roads.csv")
+    saved(
+        "data: roads.csv\ncolumns: {collisions: No, aadt: AADT, length: Length}\nlength_unit: mi".encode(
+            "utf-16"
+        ),
+        "elsewhere/my.yml",
+    )
+    monkeypatch.setenv("CRASHFREQ_CONFIG", "elsewhere/my.yml")
+    assert np.exp(Study().frame["log_km"]).sum() == pytest.approx(CLEAN.Length.sum() * 1.609344)
+    monkeypatch.setenv("CRASHFREQ_CONFIG", "gone.yml")
+    with pytest.raises(InputError, match="does not exist"):
+        Study()
+
+
+ROWS = networks.table(links=100).assign(link=lambda rows: rows.link.astype(str))
+
+
+@pytest.mark.parametrize("folder", ["data", "year=1 [x]/O'Neil*/data"])
+@pytest.mark.parametrize("kind", [str, int, "category"])
+def test_a_stage2_folder_gives_the_same_frame_as_one_table(folder, kind):
+    networks.stage2(Path(folder), ROWS.astype({"link": kind}).sample(frac=1, random_state=0))
+    study = Study(saved("", Path(folder).parent / "analysis.yml"))
+    pd.testing.assert_frame_equal(
+        study.frame.to_pandas(), networks.frame_of(ROWS).to_pandas(), check_like=True
+    )
+    assert not study.account().simulated
+
+
+def test_collisions_and_rows_that_match_nothing_are_counted():
+    folder = networks.stage2(Path("data"), ROWS)
+    networks.rewrite(folder / files.LINKS, lambda links: links.query("link_id not in ['1', '2', '3']"))
+    networks.rewrite(folder / files.TRAFFIC, lambda rows: rows.query("link_id != '50' or year != 2013"))
+    networks.rewrite(folder / files.FEATURES, lambda rows: rows[:80])
+    account, gone = (
+        Study().account(),
+        ROWS.query("link in ['1', '2', '3'] or (link == '50' and year == 2013)"),
+    )
+    assert (account.rows, account.rows_excluded) == (290, 9)
+    assert account.collisions_excluded == gone.collisions.sum() > 0
+    assert account.collisions == ROWS.collisions.sum() - gone.collisions.sum()
+
+
+def test_stage2_covariates_come_from_the_feature_file():
+    folder = networks.stage2(Path("data"), ROWS)
+    networks.rewrite(
+        folder / files.FEATURES, lambda rows: rows.assign(bends=rows.link_id.astype(int), area="town")[:90]
+    )
+    study = Study(data=folder, covariates=["bends", "area"])
+    assert study.frame["covariate:bends"].tolist() == [
+        int(study.network.ids[n].as_py()) for n in study.frame["link"]
+    ]
+    assert study.account().rows_excluded == 30
+    with pytest.raises(InputError, match="Did you mean 'bends'"):
+        Study(data=folder, covariates=["bend"]).account()
+
+
+def twice(rows):
+    return pd.concat([rows, rows[:1]])
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        (files.LINKS, twice, "duplicate link"),
+        (files.FEATURES, twice, "duplicate link"),
+        (files.TRAFFIC, twice, r"(?s)duplicate link-year.*link_id = '1', year = 2012"),
+        (files.COLLISIONS, twice, "duplicate link-year"),
+        (files.TRAFFIC, lambda rows: rows.drop(columns="estimated_aadt"), "no column 'estimated_aadt'"),
+        (files.COLLISIONS, lambda rows: rows.assign(collision_count=-1), "negative count"),
+        (files.COLLISIONS, lambda rows: rows.assign(fatal_count=99), "above 'collision_count'"),
+        (files.COLLISIONS, lambda rows: rows.astype({"link_id": int}), "text in .* but integers in"),
+        (files.COLLISIONS, lambda rows: rows.assign(link_id="osgb" + rows.link_id), "does not join"),
+        (files.COLLISIONS, lambda rows: rows.assign(year=rows.year - 2000), "does not join"),
+        (files.TRAFFIC, lambda rows: rows.assign(link_id=rows.link_id.str.zfill(3)), "does not join"),
+        (files.LINKS, lambda rows: rows.assign(link_length_km=rows.link_length_km * 1000), "implausible"),
+    ],
+)
+def test_stage2_mistakes_name_the_file(file, change, message):
+    networks.rewrite(networks.stage2(Path("data"), ROWS) / file, change)
+    with pytest.raises(InputError, match=message) as error:
+        Study().account()
+    assert file.name in str(error.value)
+
+
+def test_part_of_a_stage2_folder_is_an_error():
+    (networks.stage2(Path("data"), ROWS) / files.TRAFFIC).unlink()
+    with pytest.raises(InputError, match=r"lacks models.aadt_estimates.parquet"):
+        Study()

@@ -1,0 +1,210 @@
+"""Reports and the cache: never stale, never half-written, and never running a user's text."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import networks
+import pandas as pd
+import pytest
+
+from analysis import InputError, Study, cache, files, tables
+from analysis.cli import ANALYSES, main
+from analysis.models import solver
+
+SETTINGS = "data: roads.csv\nlength_unit: km\n"
+COMMAND = [sys.executable, "-m", "analysis"]
+COLUMNS = {
+    "data_summary": "rows links collisions rows_excluded collisions_excluded simulated",
+    "zero_calibration": "model mean zeros_observed zeros_expected zeros_sd p_value adjusted_z adjusted_p alpha "
+    "alpha_se log_likelihood converged gradient_norm offset_adequate next_step",
+    "coefficients": "model mean term estimate se se_clustered",
+    "exposure_scaling": "grouping group links collisions intercept beta beta_se beta_aadt beta_aadt_se "
+    "beta_length beta_length_se",
+    "ksi_by_speed": "speed_limit collisions ksi share lower upper",
+    "exposure_specifications": "learner specification deviance gain gain_se",
+    "families": "model log_likelihood aic alpha pi converged held_out_log_score recommended",
+    "screening": "link observed predicted weight expected sd excess rank",
+}
+
+
+def project(rows=None):
+    (networks.table(lasting=1) if rows is None else rows).to_csv("roads.csv", index=False)
+    Path("analysis.yml").write_text(SETTINGS)
+
+
+def reports(folder="reports"):
+    return {path.name: path.read_bytes() for path in Path(folder).rglob("*.*")}
+
+
+@pytest.mark.parametrize("links", [400, 3])
+def test_each_command_writes_its_report_and_tables(links):
+    project(networks.table(links=links, lasting=1))
+    before = Path("roads.csv").read_bytes()
+    assert [main([command, "--out", "out"]) for command in ANALYSES] == [0] * 4
+    assert all(Path("out", command.replace("-", "_") + ".md").stat().st_size > 300 for command in ANALYSES)
+    for name, columns in COLUMNS.items():
+        assert set(columns.split()) <= set(pd.read_csv(f"out/supporting/{name}.csv"))
+    assert Path("roads.csv").read_bytes() == before
+
+
+def test_a_second_run_fits_nothing_and_writes_the_same(monkeypatch):
+    project()
+    assert [main([command]) for command in ANALYSES] == [0] * 4
+    monkeypatch.setattr(solver, "_newton", None)
+    monkeypatch.setattr(Study, "network", None)
+    assert [main([command, "--out", "again"]) for command in ANALYSES] == [0] * 4
+    assert reports("again") == reports()
+
+
+def test_changed_data_are_noticed_even_with_the_same_size_and_time():
+    rows = networks.table(lasting=1).drop(columns="fatal")
+    project(rows)
+    before, stat = Study().account().collisions, Path("roads.csv").stat()
+    rows.loc[rows.collisions.idxmin(), "collisions"] = 1
+    project(rows)
+    os.utime("roads.csv", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert Path("roads.csv").stat().st_size == stat.st_size
+    assert Study().account().collisions == before + 1
+
+
+def test_changed_settings_and_dataframes_are_noticed():
+    rows = networks.table()
+    variants = [networks.study(rows), networks.study(rows, seed=2), networks.study(rows, length_unit="mi")]
+    variants += [
+        networks.study(rows.assign(aadt=rows.aadt + 1)),
+        networks.study(rows.rename(columns={"year": "y"})),
+    ]
+    assert len({study.run.id for study in variants}) == 5
+    assert networks.study(rows.copy()).run.id == variants[0].run.id
+    rows.loc[0, "collisions"] = 77
+    assert variants[0].account().collisions == networks.table().collisions.sum()
+
+
+def test_changed_code_is_noticed_and_changed_prose_is_not():
+    shutil.copytree(files.PACKAGE, "analysis", ignore=shutil.ignore_patterns("__pycache__"))
+    Path("data").mkdir()
+    shutil.copy(files.PUBLISHED, "data")
+
+    def fingerprint_after_editing(name):
+        with Path("analysis", name).open("a") as file:
+            file.write("# edited\n")
+        return subprocess.check_output(
+            [sys.executable, "-c", "from analysis.fingerprint import CODE; print(CODE)"]
+        )
+
+    first, second = (fingerprint_after_editing("report/zeros.py") for _ in range(2))
+    assert first == second != fingerprint_after_editing("models/families.py")
+
+
+def test_data_that_change_during_a_run_poison_nothing():
+    project()
+    study = Study()
+    project(networks.table(seed=5))
+    with pytest.raises(InputError, match="changed while"):
+        study.account()
+    assert not list(Path("cache").glob("*"))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda b: b[: len(b) // 2],
+        lambda b: b"",
+        lambda b: b[:-1] + bytes([b[-1] ^ 1]),
+        lambda b: b"cos\nmkdir\n(S'ran'\ntR.",
+    ],
+    ids=["cut", "empty", "flipped", "pickle"],
+)
+def test_a_damaged_cache_is_recomputed_and_runs_nothing(damage):
+    project()
+    assert main(["zero-calibration"]) == 0
+    for entry in Path("cache").iterdir():
+        entry.write_bytes(damage(entry.read_bytes()))
+    assert main(["zero-calibration", "--out", "again"]) == 0
+    assert reports("again") == reports()
+    assert not Path("ran").exists()
+
+
+def test_the_cache_is_bounded_and_leaves_other_files_alone(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 5500)
+    Path("cache").mkdir()
+    Path("cache/thesis.docx").write_bytes(bytes(9000))
+    Path(f"cache/.killed{files.PARTIAL}").touch()
+    os.utime(f"cache/.killed{files.PARTIAL}", (0, 0))
+    for n in range(20):
+        cache.write(str(n), "x" * 1000)
+        os.utime(f"cache/{n}.crashfreq", (n, n))
+    assert {path.stem for path in Path("cache").iterdir()} == {"thesis", "15", "16", "17", "18", "19"}
+
+
+def test_an_unwritable_cache_only_costs_time(monkeypatch):
+    project()
+    monkeypatch.setenv("CRASHFREQ_CACHE", "roads.csv/cache")
+    assert main(["zero-calibration"]) == 0
+
+
+def test_a_run_killed_while_writing_leaves_whole_files():
+    project()
+    assert main(["zero-calibration"]) == 0
+    before = reports()
+    script = (
+        "import os, pyarrow.csv; from analysis.cli import main\n"
+        "pyarrow.csv.write_csv = lambda table, path, options: (path.write_text('half'), os._exit(9))\n"
+        "main(['zero-calibration'])"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 9
+    assert {name: text for name, text in reports().items() if not name.startswith(".")} == before
+
+
+def test_concurrent_runs_agree_with_a_lone_one(monkeypatch):
+    project()
+    runs = [subprocess.Popen([*COMMAND, "network-screening"], stdout=subprocess.DEVNULL) for _ in range(3)]
+    assert [run.wait() for run in runs] == [0, 0, 0]
+    monkeypatch.setenv("CRASHFREQ_CACHE", "another")
+    assert main(["network-screening", "--out", "alone"]) == 0
+    assert reports() == reports("alone")
+
+
+def test_an_input_where_an_output_would_go_is_not_overwritten(capsys):
+    Path("reports/supporting").mkdir(parents=True)
+    networks.table().to_csv("reports/supporting/screening.csv", index=False)
+    Path("analysis.yml").write_text(SETTINGS.replace("roads.csv", "reports/supporting/screening.csv"))
+    before = reports()
+    assert main(["network-screening"]) == 2
+    assert "never written to" in capsys.readouterr().err
+    assert reports() == before
+
+
+def test_ids_that_a_spreadsheet_would_run_are_inert_in_csv_and_exact_in_parquet(monkeypatch):
+    monkeypatch.setattr(tables, "PARQUET_FROM_LINKS", 100)
+    risky, harmless = ["=1+1", "@fig-x", "+A1", "-2+3"], ["-7", "O'Neil", "a|b", 'x,"y" z', "007", "NA"]
+    project(
+        networks.table(lasting=1)
+        .astype({"link": object})
+        .replace({"link": dict(enumerate(risky + harmless, 1))})
+    )
+    assert main(["network-screening"]) == 0
+    in_csv = pd.read_csv("reports/supporting/screening.csv", dtype=str, keep_default_na=False).link
+    assert {*(f"'{text}" for text in risky), *harmless} <= set(in_csv)
+    assert {*risky, *harmless} <= set(pd.read_parquet("reports/supporting/screening.parquet").link)
+
+
+def test_long_work_shows_progress(capsys, monkeypatch):
+    project()
+    monkeypatch.setattr("analysis.study._QUIET_SECONDS", 0)
+    assert main(["model-checks"]) == 0
+    assert "Scoring every family on held-out links" in capsys.readouterr().err
+
+
+def test_help_imports_nothing_heavy():
+    loaded = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "zero-calibration" in loaded.stdout
+    assert "numpy" not in loaded.stderr
