@@ -24,12 +24,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in ANALYSES.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        command.add_argument(
-            "--config", type=Path, metavar="FILE", help="default: $CRASHFREQ_CONFIG or analysis.yml"
-        )
-        command.add_argument(
-            "--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports"
-        )
+        command.add_argument("--config", type=Path, metavar="FILE", help="default: $CRASHFREQ_CONFIG or analysis.yml")
+        command.add_argument("--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
         command.set_defaults(run=_analyse)
     command = commands.add_parser("simulate", help="write a simulated Stage 2 folder")
     command.add_argument("folder", type=Path, metavar="DIR")
@@ -40,9 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("folder", type=Path, metavar="DIR")
     command.add_argument("--data", type=Path, metavar="PATH", help="a table or a Stage 2 folder")
     command.set_defaults(run=_init)
-    commands.add_parser("prepare", help="compute the site's results; Quarto runs this").set_defaults(
-        run=_prepare
-    )
+    commands.add_parser("prepare", help="compute the site's results; Quarto runs this").set_defaults(run=_prepare)
     return parser
 
 

@@ -19,6 +19,6 @@ class Unavailable(Exception):
 def nearest(name: str, valid: Iterable[str]) -> str:
     """A hint for a mistyped name."""
     names = {candidate.casefold(): candidate for candidate in valid if candidate}
-    if close := get_close_matches(name.casefold(), names, n=1):
+    if close := get_close_matches(name.casefold(), names, n=1, cutoff=0.65):
         return f"Did you mean '{names[close[0]]}'?"
     return f"Choose from: {', '.join(list(names.values())[:30])}."

@@ -57,9 +57,7 @@ class Run:
     def refuse_overwriting(self, outputs: Iterable[Path]) -> None:
         for output in outputs:
             if output.exists() and any(map(output.samefile, self._paths)):
-                raise InputError(
-                    f"{output} is the input, and inputs are never written to. Choose another --out."
-                )
+                raise InputError(f"{output} is the input, and inputs are never written to. Choose another --out.")
 
 
 def _table_digest(table: Any) -> str:

@@ -74,15 +74,11 @@ def _table_settings(data: Path) -> list[str]:
         if role in mapped:
             lines.append(f"  {role}: {_quoted(mapped[role])}")
         elif role in REQUIRED_ROLES or headers:
-            lines.append(
-                f"  {role}:  # TODO: {'required' if role in REQUIRED_ROLES else 'optional'}; {options}"
-            )
+            lines.append(f"  {role}:  # TODO: {'required' if role in REQUIRED_ROLES else 'optional'}; {options}")
         else:
             lines.append(f"  # {role}:  # optional; {options}")
     unit = stated_length_unit(mapped.get("length", ""))
-    lines.append(
-        f"length_unit: {unit}" if unit else "length_unit:  # TODO: km, mi or m; the header does not say"
-    )
+    lines.append(f"length_unit: {unit}" if unit else "length_unit:  # TODO: km, mi or m; the header does not say")
     if "speed_limit" in mapped:
         stated = re.search(r"\b(?:(mph)|km h|kmh|kph)\b", words(mapped["speed_limit"]))
         lines.append(f"speed_unit: {stated[1] or 'km/h'}" if stated else "speed_unit:  # TODO: mph or km/h")
@@ -101,16 +97,10 @@ def init(folder: Path, data: Path | None) -> list[str]:
         settings = "\n".join(
             ["# Proposed from the headers: check every line. Paths are relative to this file.", *lines, ""]
         )
-    contents = {
-        path.relative_to(TEMPLATE): path.read_bytes()
-        for pattern in _COPIED
-        for path in TEMPLATE.glob(pattern)
-    }
+    contents = {path.relative_to(TEMPLATE): path.read_bytes() for pattern in _COPIED for path in TEMPLATE.glob(pattern)}
     contents[Path("analysis.yml")] = settings.encode()
     if clashes := sorted(str(name) for name in contents if os.path.lexists(folder / name)):
-        raise InputError(
-            f"{folder} already has {', '.join(clashes)}. Nothing was written; choose another folder."
-        )
+        raise InputError(f"{folder} already has {', '.join(clashes)}. Nothing was written; choose another folder.")
     if not os.path.lexists(folder / ".gitignore"):
         contents[Path(".gitignore")] = _IGNORED.encode()
     for name, content in contents.items():

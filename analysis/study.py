@@ -182,9 +182,7 @@ class Study:
         for name in self.held_out(mean).tied:
             if self.fits(mean).model(name).converged:
                 return name
-        raise Unavailable(
-            "No family can be recommended: the leading ones did not converge on the whole network."
-        )
+        raise Unavailable("No family can be recommended: the leading ones did not converge on the whole network.")
 
     def model(self) -> Model:
         """The recommended family under the mean that the offset test supports."""
@@ -195,9 +193,7 @@ class Study:
         mean = self.offset_test().mean
         self.recommended(mean)  # says why, if the data are too few to compare families on
         fits = self.fits(mean)
-        return {
-            name: model for name in comparison.available(self.frame) if (model := fits.model(name)).converged
-        }
+        return {name: model for name in comparison.available(self.frame) if (model := fits.model(name)).converged}
 
     @cached("Writing out the recommended model")
     def equations(self) -> list[comparison.Equation]:

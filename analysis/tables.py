@@ -88,9 +88,7 @@ TABLES = {
     },
     "exposure-scaling": {
         "exposure_scaling": Supporting(lambda s: s.exposure_scaling().groups),
-        "ksi_by_speed": Supporting(
-            lambda s: s.severity().table, "speed_limit collisions ksi share lower upper"
-        ),
+        "ksi_by_speed": Supporting(lambda s: s.severity().table, "speed_limit collisions ksi share lower upper"),
         "exposure_specifications": Supporting(
             lambda s: s.specifications().scores.query("specification != 'bare'"),
             "learner specification deviance gain gain_se",
@@ -139,13 +137,7 @@ def write(rows: pd.DataFrame, path: Path) -> None:
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if (
-        pa.types.is_integer(column.type)
-        or pa.types.is_floating(column.type)
-        or pa.types.is_boolean(column.type)
-    ):
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type):
         return column
     text = column.cast(pa.string())
-    return pc.if_else(
-        pc.match_substring_regex(text, _FORMULA), pc.binary_join_element_wise("'", text, ""), text
-    )
+    return pc.if_else(pc.match_substring_regex(text, _FORMULA), pc.binary_join_element_wise("'", text, ""), text)

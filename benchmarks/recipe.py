@@ -16,16 +16,12 @@ def recipe(folder: Path) -> list[float]:
     rows = (
         pd.read_parquet(folder / "models/aadt_estimates.parquet")
         .merge(pd.read_parquet(folder / "processed/shapefiles/openroads.parquet"), on="link_id")
-        .merge(
-            pd.read_parquet(folder / "features/road_link_annual.parquet"), how="left", on=["link_id", "year"]
-        )
+        .merge(pd.read_parquet(folder / "features/road_link_annual.parquet"), how="left", on=["link_id", "year"])
     )
     rows = rows.sample(min(SAMPLE, len(rows)), random_state=1)
     y = rows.collision_count.fillna(0).to_numpy()
     offset = np.log(rows.estimated_aadt * rows.link_length_km * 365 / 1e6).to_numpy()
-    design = pd.get_dummies(
-        rows[["road_classification", "form_of_way", "is_trunk", "is_primary"]], drop_first=True
-    )
+    design = pd.get_dummies(rows[["road_classification", "form_of_way", "is_trunk", "is_primary"]], drop_first=True)
     design = design.assign(
         log_km=np.log(rows.link_length_km), year=rows.year - 2015, covid=rows.year.isin([2020, 2021])
     )

@@ -80,12 +80,8 @@ def dense(rows, free=False):
 def stage2(folder, rows):
     """Write `rows` as a Stage 2 folder."""
     rows = rows.rename(columns={"link": "link_id", "length": "link_length_km", "aadt": "estimated_aadt"})
-    rows = rows.rename(
-        columns={"road_class": "road_classification", "speed_limit": "speed_limit_mph_effective"}
-    )
-    rows = rows.rename(
-        columns={"collisions": "collision_count", "fatal": "fatal_count", "serious": "serious_count"}
-    )
+    rows = rows.rename(columns={"road_class": "road_classification", "speed_limit": "speed_limit_mph_effective"})
+    rows = rows.rename(columns={"collisions": "collision_count", "fatal": "fatal_count", "serious": "serious_count"})
     links = rows.drop_duplicates("link_id")
     files = {
         "processed/shapefiles/openroads": links[["link_id", "link_length_km", "road_classification"]],

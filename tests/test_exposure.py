@@ -35,22 +35,16 @@ def test_group_fits_match_statsmodels():
     part = rows.query("road_class == 'B Road'")
     design = sm.add_constant(np.log(part.aadt * part.length * 365 / 1e6).to_numpy())
     clustered = {"groups": part.link, "use_correction": False}
-    theirs = sm.Poisson(part.collisions.to_numpy(), design).fit(
-        disp=0, cov_type="cluster", cov_kwds=clustered
-    )
+    theirs = sm.Poisson(part.collisions.to_numpy(), design).fit(disp=0, cov_type="cluster", cov_kwds=clustered)
     ours = groups(rows).loc["B Road"]
-    assert [ours.intercept, ours.beta, ours.beta_se] == pytest.approx(
-        [*theirs.params, theirs.bse[1]], rel=1e-4
-    )
+    assert [ours.intercept, ours.beta, ours.beta_se] == pytest.approx([*theirs.params, theirs.bse[1]], rel=1e-4)
 
 
 def test_ten_yearly_rows_and_one_ten_year_total_give_the_same_annual_intercept():
     yearly = networks.table(years=10)
     total = yearly.groupby(["link", "aadt", "length", "road_class"], as_index=False).collisions.sum()
     columns = ["intercept", "beta", "beta_se"]
-    pd.testing.assert_frame_equal(
-        groups(yearly)[columns], groups(total, years_per_row=10)[columns], rtol=1e-4
-    )
+    pd.testing.assert_frame_equal(groups(yearly)[columns], groups(total, years_per_row=10)[columns], rtol=1e-4)
 
 
 def test_binned_rates_follow_a_power_law_only_when_there_is_one():
@@ -79,12 +73,7 @@ def test_ksi_shares_count_only_rows_with_a_limit_and_a_severity():
     rows = networks.table(rate=2).astype({"speed_limit": float, "fatal": float})
     rows.loc[:99, "speed_limit"], rows.loc[100:149, "fatal"] = np.nan, np.nan
     study = networks.study(rows, speed_unit="km/h")
-    expected = (
-        rows[150:]
-        .assign(ksi=lambda r: r.fatal + r.serious)
-        .groupby("speed_limit")[["collisions", "ksi"]]
-        .sum()
-    )
+    expected = rows[150:].assign(ksi=lambda r: r.fatal + r.serious).groupby("speed_limit")[["collisions", "ksi"]].sum()
     found = study.severity().table.set_index("speed_limit")
     assert found[["collisions", "ksi"]].to_numpy().tolist() == expected.to_numpy().tolist()
     lower, upper = proportion_confint(expected.ksi, expected.collisions, method="beta")
@@ -125,20 +114,13 @@ def test_splits_share_no_link_and_hold_each_out_once():
 
 def test_the_held_out_deviance_and_ratios_match_a_naive_calculation():
     frame = networks.frame(lasting=0.5)
-    parts = [
-        test.to_pandas().assign(mu=fit(train, "poisson").predict(test))
-        for train, test in sample.splits(frame, 1)
-    ]
+    parts = [test.to_pandas().assign(mu=fit(train, "poisson").predict(test)) for train, test in sample.splits(frame, 1)]
     rows, result = pd.concat(parts), specifications.compare_specifications(frame, 1)
-    assert result.scores.deviance[0] == pytest.approx(
-        sm.families.Poisson().deviance(rows.collisions, rows.mu)
-    )
+    assert result.scores.deviance[0] == pytest.approx(sm.families.Poisson().deviance(rows.collisions, rows.mu))
     links = rows.query("road_class == 'Motorway'").groupby("link")[["collisions", "mu"]].sum()
     ratio = links.collisions.sum() / links.mu.sum()
     se = np.linalg.norm(links.collisions - ratio * links.mu) / links.mu.sum()
-    ours = result.calibration.query(
-        "learner == 'glm' and specification == 'fixed' and bin == 'Motorway'"
-    ).iloc[0]
+    ours = result.calibration.query("learner == 'glm' and specification == 'fixed' and bin == 'Motorway'").iloc[0]
     assert [ours.ratio, ours.se] == pytest.approx([ratio, se])
 
 
@@ -155,12 +137,7 @@ def test_a_remedy_is_recommended_when_traffic_is_sublinear(seed):
     study = networks.study(networks.table(seed, links=2500, lasting=0.5, traffic=0.5))
     assert study.specifications().recommended("glm") == "learned"
     assert "over-predicted?** Yes." in report.busy_roads(study)
-    doubled = (
-        study.specifications()
-        .response.query("traffic == 2")
-        .set_index(["learner", "specification"])
-        .collisions
-    )
+    doubled = study.specifications().response.query("traffic == 2").set_index(["learner", "specification"]).collisions
     assert doubled["glm", "fixed"] == pytest.approx(2)
     assert doubled["glm", "learned"] == pytest.approx(2**0.5, abs=0.07)
     assert doubled["xgboost", "fixed"] < 1.75
@@ -168,7 +145,5 @@ def test_a_remedy_is_recommended_when_traffic_is_sublinear(seed):
 
 def test_exponents_that_differ_by_class_call_for_the_split():
     steep, flat = networks.table(1, links=1500, traffic=1.3), networks.table(2, links=1500, traffic=0.5)
-    rows = pd.concat(
-        [steep.assign(road_class="Motorway"), flat.assign(road_class="Lane", link=flat.link + 9000)]
-    )
+    rows = pd.concat([steep.assign(road_class="Motorway"), flat.assign(road_class="Lane", link=flat.link + 9000)])
     assert networks.study(rows).specifications().recommended("glm") == "split"

@@ -21,9 +21,7 @@ HEADERS = {
     "length": "Length",
     "road_class": "Class",
 }
-CLEAN = (
-    networks.table(links=60, rate=1).replace({"B Road": "Côte – B"})[list(HEADERS)].rename(columns=HEADERS)
-)
+CLEAN = networks.table(links=60, rate=1).replace({"B Road": "Côte – B"})[list(HEADERS)].rename(columns=HEADERS)
 
 
 def load(path, **settings):
@@ -186,9 +184,7 @@ def test_covariates_may_be_numbers_or_categories():
     ],
 )
 def test_a_bad_value_is_named_with_its_file_column_and_row(column, value, message):
-    with pytest.raises(
-        InputError, match=rf"(?s)roads.csv, column '{column}': .*{message}.*row 6: Site ID = '2'"
-    ):
+    with pytest.raises(InputError, match=rf"(?s)roads.csv, column '{column}': .*{message}.*row 6: Site ID = '2'"):
         load(changed(column, value)).account()
 
 
@@ -302,9 +298,7 @@ def test_paths_are_relative_to_the_settings_file_that_the_environment_names(monk
     Path("elsewhere").mkdir()
     saved(csv(CLEAN.rename(columns={"Crashes": "No"})), "elsewhere/roads.csv")
     saved(
-        "data: roads.csv\ncolumns: {collisions: No, aadt: AADT, length: Length}\nlength_unit: mi".encode(
-            "utf-16"
-        ),
+        "data: roads.csv\ncolumns: {collisions: No, aadt: AADT, length: Length}\nlength_unit: mi".encode("utf-16"),
         "elsewhere/my.yml",
     )
     monkeypatch.setenv("CRASHFREQ_CONFIG", "elsewhere/my.yml")
@@ -322,9 +316,7 @@ ROWS = networks.table(links=100).assign(link=lambda rows: rows.link.astype(str))
 def test_a_stage2_folder_gives_the_same_frame_as_one_table(folder, kind):
     networks.stage2(Path(folder), ROWS.astype({"link": kind}).sample(frac=1, random_state=0))
     study = Study(saved("", Path(folder).parent / "analysis.yml"))
-    pd.testing.assert_frame_equal(
-        study.frame.to_pandas(), networks.frame_of(ROWS).to_pandas(), check_like=True
-    )
+    pd.testing.assert_frame_equal(study.frame.to_pandas(), networks.frame_of(ROWS).to_pandas(), check_like=True)
     assert not study.account().simulated
 
 
@@ -348,9 +340,7 @@ def test_stage2_covariates_come_from_the_feature_file():
         folder / files.FEATURES, lambda rows: rows.assign(bends=rows.link_id.astype(int), area="town")[:90]
     )
     study = Study(data=folder, covariates=["bends", "area"])
-    assert study.frame["covariate:bends"].tolist() == [
-        int(study.network.ids[n].as_py()) for n in study.frame["link"]
-    ]
+    assert study.frame["covariate:bends"].tolist() == [int(study.network.ids[n].as_py()) for n in study.frame["link"]]
     assert study.account().rows_excluded == 30
     with pytest.raises(InputError, match="Did you mean 'bends'"):
         Study(data=folder, covariates=["bend"]).account()

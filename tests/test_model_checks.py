@@ -24,10 +24,7 @@ from analysis.report import equation, families
 )
 def test_the_planted_family_is_recommended(name, truth):
     frames = (networks.frame(seed, links=1000, rate=3, **truth) for seed in range(30))
-    assert (
-        np.mean([comparison.held_out(frame, "fixed_offset", 1).recommended == name for frame in frames])
-        >= 0.9
-    )
+    assert np.mean([comparison.held_out(frame, "fixed_offset", 1).recommended == name for frame in frames]) >= 0.9
 
 
 def test_classes_that_differ_get_their_own_fits():
@@ -107,9 +104,7 @@ def test_rootogram_and_pit_accept_the_right_family_and_reject_a_wrong_one(shape)
 
     def worst(name):
         root, pit = counts.rootogram(fit(frame, name), frame), counts.pit(fit(frame, name), frame)
-        return ((root.observed - root.expected).abs() / root.sd).max(), (
-            1.96 * (pit.height - 1).abs() / pit.band
-        ).max()
+        return ((root.observed - root.expected).abs() / root.sd).max(), (1.96 * (pit.height - 1).abs() / pit.band).max()
 
     assert max(worst("nb")) < 4 < min(worst("poisson"))
 
@@ -129,30 +124,22 @@ def test_the_cure_curve_matches_a_naive_one():
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "truth"), [("poisson", {}), ("nb", {"lasting": 1})], ids=["poisson", "lasting"]
-)
+@pytest.mark.parametrize(("name", "truth"), [("poisson", {}), ("nb", {"lasting": 1})], ids=["poisson", "lasting"])
 def test_the_cure_test_rejects_right_models_at_its_nominal_rate(name, truth):
     frames = (networks.quick_frame(seed, links=1500, years=4, rate=0.3, **truth) for seed in range(200))
     models = ((fit(frame, name), frame) for frame in frames)
-    p = np.array(
-        [[cure(*model, axis).p_value for axis in ("log_aadt", "log_km", "log_mean")] for model in models]
-    )
+    p = np.array([[cure(*model, axis).p_value for axis in ("log_aadt", "log_km", "log_mean")] for model in models])
     assert ((p < 0.05).mean(axis=0) >= 0.02).all()
     assert ((p < 0.05).mean(axis=0) <= 0.10).all()
 
 
 def test_the_cure_test_catches_a_wrong_traffic_exponent():
-    frames = [
-        networks.frame(seed, links=1500, years=4, rate=0.3, lasting=1, traffic=0.7) for seed in range(10)
-    ]
+    frames = [networks.frame(seed, links=1500, years=4, rate=0.3, lasting=1, traffic=0.7) for seed in range(10)]
     assert sum(cure(fit(frame), frame, "log_aadt").rejects for frame in frames) >= 9
     assert sum(cure(fit(frame, mean="free_exponents"), frame, "log_aadt").rejects for frame in frames) <= 1
 
 
-@pytest.mark.parametrize(
-    "truth", [{"alpha": 0.7, "alpha_slope": -1, "traffic": 0.6}, {"alpha": 0.4, "pi": 0.3}]
-)
+@pytest.mark.parametrize("truth", [{"alpha": 0.7, "alpha_slope": -1, "traffic": 0.6}, {"alpha": 0.4, "pi": 0.3}])
 def test_the_printed_equation_reproduces_the_predictions(truth):
     study = networks.study(networks.table(links=1000, rate=3, **truth), years_per_row=2)
     text, rows = (

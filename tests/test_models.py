@@ -17,9 +17,7 @@ COUNTS = np.array([0, 0, 0, 1, 1, 2, 5, 40, 300])
 
 def predictors(name):
     rng = np.random.default_rng(1)
-    extra = [
-        rng.normal(size=len(COUNTS)) if name == "nb_length" else -0.4 for _ in RECIPES[name].family.parameters
-    ]
+    extra = [rng.normal(size=len(COUNTS)) if name == "nb_length" else -0.4 for _ in RECIPES[name].family.parameters]
     return [rng.normal(0.5, 1.5, len(COUNTS)), *extra]
 
 
@@ -29,8 +27,7 @@ def test_derivatives_match_finite_differences(name):
     _, first, second = family.derivatives(COUNTS, *at)
     for a in range(len(at)):
         up, down = (
-            list(family.derivatives(COUNTS, *(p + s * (i == a) for i, p in enumerate(at))))
-            for s in (step, -step)
+            list(family.derivatives(COUNTS, *(p + s * (i == a) for i, p in enumerate(at)))) for s in (step, -step)
         )
         assert first[a] == pytest.approx((up[0] - down[0]) / (2 * step), rel=1e-5, abs=1e-6)
         for b in range(a + 1):
@@ -42,9 +39,7 @@ def test_probabilities_match_scipy(name):
     family, at = RECIPES[name].family, predictors(name)
     pi = 1 / (1 + np.exp(-at[-1])) if name.startswith("zi") else 0
     mean = np.exp(at[0]) / (1 - pi)
-    law = (
-        stats.nbinom(np.exp(-at[1]), 1 / (1 + np.exp(at[1]) * mean)) if "nb" in name else stats.poisson(mean)
-    )
+    law = stats.nbinom(np.exp(-at[1]), 1 / (1 + np.exp(at[1]) * mean)) if "nb" in name else stats.poisson(mean)
     expected = np.where(COUNTS == 0, np.log(pi + (1 - pi) * law.pmf(0)), np.log1p(-pi) + law.logpmf(COUNTS))
     assert next(family.derivatives(COUNTS, *at)) == pytest.approx(expected, rel=1e-9)
     assert family.cdf(COUNTS, *at) == pytest.approx(pi + (1 - pi) * law.cdf(COUNTS), rel=1e-9)
@@ -71,9 +66,7 @@ def test_fits_and_covariances_match_statsmodels(name, mean, block_rows, monkeypa
     assert terms.se.to_numpy() == pytest.approx(theirs.bse[design.columns].to_numpy(), rel=1e-4)
     assert terms.se_clustered.to_numpy() == pytest.approx(robust.bse[design.columns].to_numpy(), rel=1e-4)
     if name == "nb":
-        assert ours.alpha_estimate == pytest.approx(
-            [theirs.params.alpha, theirs.bse.alpha, robust.bse.alpha], rel=1e-4
-        )
+        assert ours.alpha_estimate == pytest.approx([theirs.params.alpha, theirs.bse.alpha, robust.bse.alpha], rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["zip", "zinb"])
@@ -82,9 +75,7 @@ def test_zero_inflated_fits_match_statsmodels(name):
     design, offset = networks.dense(rows)
     kind = sm.ZeroInflatedPoisson if name == "zip" else sm.ZeroInflatedNegativeBinomialP
     with warnings.catch_warnings(action="ignore"):
-        theirs = kind(rows.collisions, design, offset=offset).fit(
-            method="bfgs", maxiter=1000, gtol=1e-8, disp=0
-        )
+        theirs = kind(rows.collisions, design, offset=offset).fit(method="bfgs", maxiter=1000, gtol=1e-8, disp=0)
     ours = fit(networks.frame_of(rows), name)
     assert ours.log_likelihood == pytest.approx(theirs.llf, abs=1e-4)
     assert ours.pi == pytest.approx(1 / (1 + np.exp(-theirs.params.iloc[0])), abs=1e-4)
@@ -163,9 +154,7 @@ def test_a_class_of_two_links_gets_no_clustered_error():
 
 def test_the_scale_of_a_covariate_does_not_matter():
     rows = networks.table(alpha=1).assign(x=lambda r: np.sin(r.link))
-    small, large = (
-        fit(networks.frame_of(r, covariates=("x",))) for r in (rows, rows.assign(x=rows.x * 1e5 + 4e6))
-    )
+    small, large = (fit(networks.frame_of(r, covariates=("x",))) for r in (rows, rows.assign(x=rows.x * 1e5 + 4e6)))
     assert large.converged
     assert large.log_likelihood == pytest.approx(small.log_likelihood, abs=1e-6)
 
@@ -191,9 +180,7 @@ def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
         monkeypatch.setenv("CRASHFREQ_THREADS", threads)
         monkeypatch.setenv("CRASHFREQ_CACHE", f"cache{threads}")
         study = networks.study(rows)
-        found.append(
-            [study.families("fixed_offset"), study.specifications().scores, study.ranked_links().table]
-        )
+        found.append([study.families("fixed_offset"), study.specifications().scores, study.ranked_links().table])
     assert all(one.equals(other) for one, other in zip(*found, strict=True))
 
 

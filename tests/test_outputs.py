@@ -91,9 +91,7 @@ def test_changed_code_is_noticed_and_changed_prose_is_not():
     def fingerprint_after_editing(name):
         with Path("analysis", name).open("a") as file:
             file.write("# edited\n")
-        return subprocess.check_output(
-            [sys.executable, "-c", "from analysis.fingerprint import CODE; print(CODE)"]
-        )
+        return subprocess.check_output([sys.executable, "-c", "from analysis.fingerprint import CODE; print(CODE)"])
 
     first, second = (fingerprint_after_editing("report/zeros.py") for _ in range(2))
     assert first == second != fingerprint_after_editing("models/families.py")
@@ -181,11 +179,7 @@ def test_an_input_where_an_output_would_go_is_not_overwritten(capsys):
 def test_ids_that_a_spreadsheet_would_run_are_inert_in_csv_and_exact_in_parquet(monkeypatch):
     monkeypatch.setattr(tables, "PARQUET_FROM_LINKS", 100)
     risky, harmless = ["=1+1", "@fig-x", "+A1", "-2+3"], ["-7", "O'Neil", "a|b", 'x,"y" z', "007", "NA"]
-    project(
-        networks.table(lasting=1)
-        .astype({"link": object})
-        .replace({"link": dict(enumerate(risky + harmless, 1))})
-    )
+    project(networks.table(lasting=1).astype({"link": object}).replace({"link": dict(enumerate(risky + harmless, 1))}))
     assert main(["network-screening"]) == 0
     in_csv = pd.read_csv("reports/supporting/screening.csv", dtype=str, keep_default_na=False).link
     assert {*(f"'{text}" for text in risky), *harmless} <= set(in_csv)

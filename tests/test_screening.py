@@ -9,9 +9,7 @@ from analysis.diagnostics.screening import empirical_bayes
 from analysis.report import screening as report
 
 
-@pytest.mark.parametrize(
-    ("years", "observed", "answer"), [(1, 12, [0.46, 8.48, 2.14]), (3, 27, [0.22, 23.92, 4.32])]
-)
+@pytest.mark.parametrize(("years", "observed", "answer"), [(1, 12, [0.46, 8.48, 2.14]), (3, 27, [0.22, 23.92, 4.32])])
 def test_the_worked_examples_of_hauer_and_others_2002(years, observed, answer):
     found = empirical_bayes(observed, 0.0224 * 4000**0.564 * 1.8 * years, 1 / (2.05 * 1.8))
     assert [found["weight"], found["expected"], found["sd"]] == pytest.approx(answer, abs=0.02)
@@ -21,12 +19,7 @@ def test_the_estimate_beats_both_the_count_and_the_model():
     rows = networks.table(links=3000, years=5, rate=0.15, lasting=1)
     ranked = networks.study(rows).ranked_links()
     table = ranked.table.set_index(ranked.table.link.astype(int))
-    error = (
-        table[["expected", "observed", "predicted"]]
-        .sub(rows.groupby("link").truth.sum(), axis=0)
-        .pow(2)
-        .mean()
-    )
+    error = table[["expected", "observed", "predicted"]].sub(rows.groupby("link").truth.sum(), axis=0).pow(2).mean()
     assert error.expected < 0.9 * min(error.observed, error.predicted)
     assert error.expected == pytest.approx(table.sd.pow(2).mean(), rel=0.15)
     assert table.observed.sort_index().tolist() == rows.groupby("link").collisions.sum().tolist()

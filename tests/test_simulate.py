@@ -31,9 +31,7 @@ def test_the_default_network_has_the_published_shape():
     assert nb.point(Term(None, "covid", "yes")) < -0.05
     assert frame["log_aadt"][frame["year"] == 2020].mean() < frame["log_aadt"][frame["year"] == 2019].mean()
     assert study.screening().dispersion.forms.alpha["constant"] == pytest.approx(2.057, abs=0.1)
-    assert study.severity().table.share.tolist() == pytest.approx(
-        list(target["ksi_share_by_mph"].values()), abs=0.025
-    )
+    assert study.severity().table.share.tolist() == pytest.approx(list(target["ksi_share_by_mph"].values()), abs=0.025)
 
 
 def test_a_written_network_is_seeded_and_stays_labelled_as_simulated(capsys):

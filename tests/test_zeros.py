@@ -16,9 +16,9 @@ def test_the_fast_check_matches_drawing_every_row(name):
     frame = networks.frame(alpha=0.15)
     model, rng = fit(frame, name), np.random.default_rng(2)
     mean = np.broadcast_to(model.predict(frame), (6000, len(frame)))
-    naive = (
-        rng.poisson(mean * (rng.gamma(1 / model.alpha, model.alpha, mean.shape) if name == "nb" else 1)) == 0
-    ).sum(axis=1)
+    naive = (rng.poisson(mean * (rng.gamma(1 / model.alpha, model.alpha, mean.shape) if name == "nb" else 1)) == 0).sum(
+        axis=1
+    )
     check = check_zeros(model, frame)
     assert check.expected == pytest.approx(naive.mean(), abs=0.7)
     assert check.sd == pytest.approx(naive.std(), rel=0.03)
@@ -123,9 +123,7 @@ def test_sample_applies_to_the_zero_check_alone():
 
 
 def test_downsampling_inflates_predictions_and_weights_undo_it():
-    result = demonstrations.downsampling(networks.frame(links=80_000, years=5, rate=0.008), 1).set_index(
-        "sample"
-    )
+    result = demonstrations.downsampling(networks.frame(links=80_000, years=5, rate=0.008), 1).set_index("sample")
     assert result.zero_share[["thinned", "capped"]].tolist() == pytest.approx([10 / 11, 0.8], abs=0.01)
     assert 3 < result.predicted_over_observed["thinned"] < result.predicted_over_observed["capped"]
     assert result.predicted_over_observed[["random", "weighted"]].tolist() == pytest.approx([1, 1], abs=0.15)

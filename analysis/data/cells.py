@@ -22,19 +22,20 @@ _FLAGS |= dict.fromkeys(("no", "n", "false", "0", "0.0"), "no")
 
 
 def tidy(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", label).split())
+    """A label without control characters, invisible marks or uneven spaces."""
+    return " ".join(re.sub("[\x00-\x1f\x7f\u200b\ufeff]", " ", unicodedata.normalize("NFC", label)).split())
 
 
-def header_key(header: str) -> str:
-    """What is left of a header when case, spaces and underscores do not count."""
-    return re.sub(r"[\s_]+", "", tidy(header)).casefold()
+def spelling_key(text: str) -> str:
+    """What is left of a header or label when case, width, spaces, underscores and a full stop do not count."""
+    return re.sub(r"[\s_]+|\.$", "", unicodedata.normalize("NFKC", tidy(text))).casefold()
 
 
 def find_columns(headers: Sequence[str], wanted: Iterable[str], file: str) -> dict[str, int]:
     """The position of each wanted column."""
     positions = {}
     for name in wanted:
-        alike = [at for at, header in enumerate(headers) if header_key(header) == header_key(name)]
+        alike = [at for at, header in enumerate(headers) if spelling_key(header) == spelling_key(name)]
         matches = [at for at in alike if headers[at] == name] or alike
         if not matches:
             raise InputError(f"{file} has no column '{name}'. {nearest(name, headers)}")
@@ -93,9 +94,7 @@ class Cells:
         self.columns = {} if self.reread else {name: self.columns[name] for name in self.identifiers}
         self._parsed = {}
 
-    def refuse(
-        self, wrong: Array, name: str, problem: str, remedy: str = "", also: Sequence[str] = ()
-    ) -> None:
+    def refuse(self, wrong: Array, name: str, problem: str, remedy: str = "", also: Sequence[str] = ()) -> None:
         """Stop if any row is `wrong`."""
         if not wrong.any():
             return
@@ -109,9 +108,7 @@ class Cells:
                 for row in rows[:4]
             )
             count = f"{len(rows):,} row{'s' * (len(rows) > 1)}"
-            raise InputError(
-                f"{self.file}, column '{name}': {problem} in {count}. {remedy}".strip() + examples
-            )
+            raise InputError(f"{self.file}, column '{name}': {problem} in {count}. {remedy}".strip() + examples)
 
     def numbers(self, name: str, *, whole: bool = False) -> Array:
         """Floats, NaN where blank. `whole` says that three decimal places would be absurd."""
@@ -149,16 +146,12 @@ class Cells:
 
     @cached_property
     def _marks_shown(self) -> set[str]:
-        texts = [
-            as_text(c) for name, c in self.columns.items() if is_text(c) and name not in self.identifiers
-        ]
+        texts = [as_text(c) for name, c in self.columns.items() if is_text(c) and name not in self.identifiers]
         return {mark for text in texts if (mark := numbers.decimal_mark(text))}
 
     def counts(self, name: str) -> Array:
         """Whole numbers of collisions, UNKNOWN where blank."""
-        return self._whole(
-            name, "count", limits.COUNT, "Give each row's own total, not an average.", np.int32
-        )
+        return self._whole(name, "count", limits.COUNT, "Give each row's own total, not an average.", np.int32)
 
     def years(self, name: str) -> Array:
         """Calendar years, UNKNOWN where blank."""
@@ -202,11 +195,9 @@ class Cells:
         if len(spellings) > 20 * limits.LEVELS:
             raise self._not_a_category(name, len(spellings))
         blank = numbers.is_missing(spellings).to_pylist()
-        tidied = [
-            BLANK if gap else tidy(text) for text, gap in zip(spellings.to_pylist(), blank, strict=True)
-        ]
+        tidied = [BLANK if gap else tidy(text) for text, gap in zip(spellings.to_pylist(), blank, strict=True)]
         tidied = [(synonyms or {}).get(label.casefold(), label) for label in tidied]
-        keys = [label.replace(" ", "").casefold() for label in tidied]
+        keys = list(map(spelling_key, tidied))
         ranked = sorted(zip(keys, -uses, tidied, strict=True), reverse=True)
         spelling = dict(sorted({key: label for key, used, label in ranked if used}.items()))
         if len(spelling) > limits.LEVELS or len(spelling) > max(10, len(kept) / 2):

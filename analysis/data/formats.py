@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from analysis import limits
-from analysis.data.cells import Cells, find_columns, header_key
+from analysis.data.cells import Cells, find_columns, spelling_key
 from analysis.errors import InputError, nearest
 
 _HEADER_WITHIN_ROWS = 50
@@ -32,14 +32,14 @@ Score = Callable[[Sequence[str]], int]  # how much a row looks like the header
 
 class Table(Protocol):
     name: str
-    headers: Sequence[str]
+    headers: list[str]
 
     def read(self, wanted: Iterable[str]) -> Cells: ...
 
 
 def naming(wanted: Iterable[str]) -> Score:
-    keys = {header_key(name) for name in wanted}
-    return lambda row: len(keys & {header_key(cell) for cell in row})
+    keys = {spelling_key(name) for name in wanted}
+    return lambda row: len(keys & {spelling_key(cell) for cell in row})
 
 
 def _header_at(rows: Sequence[Sequence[str]], score: Score) -> int:
@@ -106,7 +106,7 @@ class Parquet:
         return self.headers[find_columns(self.headers, [name], self.name)[name]]
 
     def has(self, name: str) -> bool:
-        return header_key(name) in map(header_key, self.headers)
+        return spelling_key(name) in map(spelling_key, self.headers)
 
     def read(self, wanted: Iterable[str]) -> Cells:
         stored = {name: self.header(name) for name in wanted}
@@ -124,7 +124,7 @@ class Workbook:
         limits.enforce(unpacked, limits.WORKBOOK_BYTES, f"{path.name}: unpacked bytes")
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        names = [name for name in book.sheet_names if sheet is None or header_key(name) == header_key(sheet)]
+        names = [name for name in book.sheet_names if sheet is None or spelling_key(name) == spelling_key(sheet)]
         if not names:
             raise InputError(f"{path.name} has no sheet '{sheet}'. {nearest(str(sheet), book.sheet_names)}")
         sheets = {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in names}
@@ -185,9 +185,7 @@ class Delimited:
 
         self.path, self.name = path, path.name
         sample = self._measure()
-        self.encoding = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS)[
-            "encoding"
-        ]
+        self.encoding = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS)["encoding"]
         if self.encoding is None:
             raise InputError(f"{self.name} is not a text file. Save it as .xlsx, .csv, .csv.gz or .parquet.")
         self.encoding = codecs.lookup(self.encoding).name.replace("ascii", "utf-8")
@@ -195,7 +193,9 @@ class Delimited:
             lines = list(islice(io.StringIO(text.read(_CHUNK_BYTES)), _HEADER_WITHIN_ROWS))
         # The dialect is that of the table, not of any title above it.
         start = _header_at([re.split(r'[,;\t|"]', line) for line in lines] or [[]], score)
-        dialect = clevercsv.Sniffer().sniff("".join(lines[start : start + 12])[:20_000], delimiters=",;\t|")
+        dialect = clevercsv.Sniffer().sniff(
+            "".join(lines[start : start + 12])[:20_000].replace("\0", ""), delimiters=",;\t|"
+        )
         self.delimiter = (dialect and dialect.delimiter) or ","
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         records = [(row, reader.line_num) for row in reader]
@@ -239,9 +239,7 @@ class Delimited:
                     ignore_empty_lines=False,
                     invalid_row_handler=self._ragged,
                 ),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=used, column_types=dict.fromkeys(used, pa.string())
-                ),
+                pyarrow.csv.ConvertOptions(include_columns=used, column_types=dict.fromkeys(used, pa.string())),
             )
         columns = {name: table[at] for name, at in positions.items()}
         return Cells(self.name, columns, self._header_at + 2, comma_separated=self.delimiter == ",")

@@ -1,13 +1,14 @@
 """From the checked columns of any source to an ordered frame and an account of what was left out."""
 
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from analysis import limits, parallel
-from analysis.data.cells import UNKNOWN, Cells, header_key
+from analysis.data.cells import UNKNOWN, Cells, spelling_key
 from analysis.data.frame import COVARIATE, Array, Frame, is_uniform, run_starts
 from analysis.data.ids import natural_order
 from analysis.errors import InputError
@@ -22,7 +23,7 @@ _PLAUSIBLE_MEDIAN_KM = (0.005, 50.0)
 _LONGEST_KM = 2000.0
 _ROW_BITS, _YEAR_BITS = 27, 8  # enough for limits.ROWS and limits.YEARS
 
-Values = Array | pd.Categorical
+Values: TypeAlias = Array | pd.Categorical
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,8 @@ class Source:
     cells: Cells  # of the file that supplies the rows
     ids: pa.Array
     link: Array  # each row's position in `ids`
-    per_row: dict[str, Values]
-    per_link: dict[str, Values] = field(default_factory=dict)
+    per_row: dict[str, Any]  # of Values
+    per_link: dict[str, Any] = field(default_factory=dict)
     unusable: dict[str, Array] = field(default_factory=dict)  # masks of rows with no link, by reason
     exclusions: list[Exclusion] = field(default_factory=list)
     simulated: bool = False
@@ -81,12 +82,10 @@ class Source:
 
 def refuse_outcomes(covariates: tuple[str, ...], outcomes: list[str]) -> None:
     """A predictor computed from the collisions would predict them with hindsight."""
-    barred = {header_key(name) for name in (*_FROM_COLLISIONS, *outcomes)}
+    barred = {spelling_key(name) for name in (*_FROM_COLLISIONS, *outcomes)}
     for name in covariates:
-        if header_key(name) in barred:
-            raise InputError(
-                f"The covariate '{name}' is derived from the collisions, so it cannot predict them."
-            )
+        if spelling_key(name) in barred:
+            raise InputError(f"The covariate '{name}' is derived from the collisions, so it cannot predict them.")
 
 
 def checked_km(cells: Cells, name: str, unit: str, km_per_unit: float) -> Array:
@@ -99,9 +98,7 @@ def checked_km(cells: Cells, name: str, unit: str, km_per_unit: float) -> Array:
             f"{cells.file}, column '{name}': read in {unit}, the median link is {median:,.4g} km long, "
             "which is implausible. Check the length unit ('length_unit')."
         )
-    cells.refuse(
-        km > _LONGEST_KM, name, f"an implausible length (over {_LONGEST_KM:,.0f} km, read in {unit})"
-    )
+    cells.refuse(km > _LONGEST_KM, name, f"an implausible length (over {_LONGEST_KM:,.0f} km, read in {unit})")
     return km
 
 
@@ -231,9 +228,7 @@ def refuse_duplicates(cells: Cells, sorted_keys: Array, rows: Array) -> None:
         wrong = np.zeros(len(cells), bool)
         wrong[rows[repeats]] = wrong[rows[repeats + 1]] = True
         what = "link-year" if len(cells.identifiers) > 1 else "link"
-        remedy = "Each must appear once" + (
-            "." if what == "link-year" else ", unless a year column is mapped."
-        )
+        remedy = "Each must appear once" + ("." if what == "link-year" else ", unless a year column is mapped.")
         cells.refuse(wrong, cells.identifiers[0], f"a duplicate {what}", remedy)
 
 

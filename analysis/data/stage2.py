@@ -38,9 +38,7 @@ def is_simulated(file: Parquet) -> bool:
 
 def read_stage2(folder: Path, settings: Settings) -> Network:
     refuse_outcomes(settings.covariates, [])
-    tables = {
-        file: Parquet(folder / file, file.as_posix()) for file in files.STAGE2 if (folder / file).exists()
-    }
+    tables = {file: Parquet(folder / file, file.as_posix()) for file in files.STAGE2 if (folder / file).exists()}
     with reading(folder.name):
         source = _source(folder.name, tables, settings.covariates)
     pa.default_memory_pool().release_unused()
@@ -54,9 +52,7 @@ def _source(name: str, tables: dict[Path, Parquet], covariates: tuple[str, ...])
     link, (traffic, year, per_row), features = parallel.together(
         lambda: links.locate(tables[files.TRAFFIC]),
         lambda: _traffic(tables[files.TRAFFIC], asked[files.TRAFFIC]),
-        lambda: (
-            links.features(tables[files.FEATURES], asked[files.FEATURES]) if files.FEATURES in tables else {}
-        ),
+        lambda: links.features(tables[files.FEATURES], asked[files.FEATURES]) if files.FEATURES in tables else {},
     )
     unusable = {"a link that is not in the link file": link == _NO_LINK, "no year": year == UNKNOWN}
     counts, unmatched = _collisions(tables[files.COLLISIONS], links, link, year)
@@ -95,9 +91,7 @@ class _Links:
     """The link file, to which the other files are joined."""
 
     def __init__(self, file: Parquet, covariates: list[str]) -> None:
-        optional = [
-            n for n in ("road_classification", "form_of_way", "is_trunk", "is_primary") if file.has(n)
-        ]
+        optional = [n for n in ("road_classification", "form_of_way", "is_trunk", "is_primary") if file.has(n)]
         cells = file.read([_ID, "link_length_km", *optional, *covariates])
         cells.identifiers = [_ID]
         self.file, self._text_ids = file, is_text(cells.columns[_ID])
@@ -148,9 +142,7 @@ class _Links:
         # A file may cover a wider area than the links, or only some of them, but hardly both.
         if len(found["row"]) < file.rows / 2 and len(np.unique(found["position"])) < len(self.ids) / 2:
             remedy = f"Ids in {self.file.name} look like '{self.ids[0]}'."
-            file.read([_ID]).refuse(
-                link == _NO_LINK, _ID, "an id that does not join to the link file", remedy
-            )
+            file.read([_ID]).refuse(link == _NO_LINK, _ID, "an id that does not join to the link file", remedy)
         return link
 
     def features(self, file: Parquet, covariates: list[str]) -> dict[str, Values]:
@@ -181,9 +173,7 @@ def _spread(values: Values, rows: Array) -> Values:
 
 def _collisions(file: Parquet, links: _Links, link: Array, year: Array) -> tuple[dict[str, Values], int]:
     """Counts for each traffic row, zero where the file has none, and the collisions left over."""
-    severity = (
-        ["fatal_count", "serious_count"] if file.has("fatal_count") and file.has("serious_count") else []
-    )
+    severity = ["fatal_count", "serious_count"] if file.has("fatal_count") and file.has("serious_count") else []
     cells = file.read([_ID, "year", "collision_count", *severity])
     cells.identifiers = [_ID, "year"]
     counts = {"collisions": cells.counts("collision_count")}

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from analysis.data import formats
-from analysis.data.cells import Cells, as_text, distinct, header_key, is_text
+from analysis.data.cells import Cells, as_text, distinct, is_text, spelling_key
 from analysis.data.frame import COVARIATE, Array
 from analysis.data.network import Exclusion, Network, Source, Values, assemble, checked_km, refuse_outcomes
 from analysis.errors import InputError
@@ -42,30 +42,22 @@ def read_table(data: Path | pd.DataFrame, settings: Settings) -> Network:
 
 def _roles(table: formats.Table, settings: Settings) -> dict[str, str]:
     """Which column holds what. With no mapping, columns named after their roles."""
-    headers = set(map(header_key, table.headers))
-    roles = settings.columns or {role: role for role in ROLES if header_key(role) in headers}
+    headers = set(map(spelling_key, table.headers))
+    roles = settings.columns or {role: role for role in ROLES if spelling_key(role) in headers}
     for role in REQUIRED_ROLES:
         if role not in roles:
             found = ", ".join(table.headers[:30])
-            raise InputError(
-                f"Under 'columns', say which column of {table.name} holds '{role}'. It has: {found}."
-            )
+            raise InputError(f"Under 'columns', say which column of {table.name} holds '{role}'. It has: {found}.")
     if settings.length_unit is None:
-        raise InputError(
-            f"Set 'length_unit' to km, mi or m: the unit of '{roles['length']}' is never assumed."
-        )
+        raise InputError(f"Set 'length_unit' to km, mi or m: the unit of '{roles['length']}' is never assumed.")
     if (stated := stated_length_unit(roles["length"])) not in (None, settings.length_unit):
-        raise InputError(
-            f"'length_unit' is {settings.length_unit}, but the header '{roles['length']}' says {stated}."
-        )
+        raise InputError(f"'length_unit' is {settings.length_unit}, but the header '{roles['length']}' says {stated}.")
     refuse_outcomes(settings.covariates, [roles[r] for r in ("collisions", "fatal", "serious") if r in roles])
     explanatory = [*settings.covariates, *(roles[r] for r in ("road_class", "form_of_way") if r in roles)]
-    if "link" in roles and header_key(roles["link"]) in map(header_key, explanatory):
+    if "link" in roles and spelling_key(roles["link"]) in map(spelling_key, explanatory):
         raise InputError(f"'{roles['link']}' is the link id, so it cannot also be a category or a covariate.")
     for role, name in roles.items():
-        if twins := [
-            other for other in roles if other != role and header_key(roles[other]) == header_key(name)
-        ]:
+        if twins := [other for other in roles if other != role and spelling_key(roles[other]) == spelling_key(name)]:
             raise InputError(f"The column '{name}' is given as both '{role}' and '{twins[0]}'.")
     return roles
 

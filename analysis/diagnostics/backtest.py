@@ -70,9 +70,7 @@ def backtest(frame: Frame, years: tuple[int, ...]) -> Backtest:
     trend = later.sum() / scores["count"].sum()
     km = np.exp(totals["log_km"][both])
     table = pd.DataFrame([row for share in TOP_SHARES for row in _outcomes(scores, later, km, trend, share)])
-    return Backtest(
-        (years[0], cut), (years[years.index(cut) + 1], years[-1]), len(later), float(trend), form, table
-    )
+    return Backtest((years[0], cut), (years[years.index(cut) + 1], years[-1]), len(later), float(trend), form, table)
 
 
 def top_weights(score: Array, count: int) -> Array:
@@ -82,9 +80,7 @@ def top_weights(score: Array, count: int) -> Array:
     return above + tied * (count - above.sum()) / tied.sum()
 
 
-def _outcomes(
-    scores: pd.DataFrame, later: Array, km: Array, trend: float, share: float
-) -> list[dict[str, Any]]:
+def _outcomes(scores: pd.DataFrame, later: Array, km: Array, trend: float, share: float) -> list[dict[str, Any]]:
     count = top_count(share, len(later))
     chosen = {name: top_weights(scores[name].to_numpy(), count) for name in scores}
     # Forecasts move with the whole network, so that a trend is not taken for regression to the mean.

@@ -26,9 +26,7 @@ def training_rows(train: Frame, expected: Array, seed: int) -> Frame:
     if len(train) <= _MOST_ROWS:
         return train.assign(weight=np.ones(len(train)))
     size = expected + train["collisions"]
-    chance = np.minimum(
-        size * max(_MOST_ROWS / size.sum(), len(train.nonzero) < len(train) / 10), 1, out=size
-    )
+    chance = np.minimum(size * max(_MOST_ROWS / size.sum(), len(train.nonzero) < len(train) / 10), 1, out=size)
     keep = generator(seed, "trees").random(len(train), dtype=np.float32) < chance
     return train.take(keep).assign(weight=1 / chance[keep])
 
@@ -58,7 +56,7 @@ class Trees:
                 base_margin=margin[mask] + level,
                 feature_types=kinds,
                 enable_categorical=True,
-                max_bin=_PARAMETERS["max_bin"],  # type: ignore[arg-type]
+                max_bin=_PARAMETERS["max_bin"],
                 nthread=1,
                 ref=like,
             )

@@ -31,8 +31,7 @@ def sums(block: Frame, predictions: Array, cuts: dict[str, Array]) -> Array:
         shared = [np.bincount(bins, None, size), np.bincount(bins, value, size)]
         by_axis.append(
             [
-                shared
-                + [np.bincount(where, part, size) for part in (None, seen, fit, seen**2, seen * fit, fit**2)]
+                shared + [np.bincount(where, part, size) for part in (None, seen, fit, seen**2, seen * fit, fit**2)]
                 for fit in (np.bincount(cell, predicted) for predicted in predictions)
             ]
         )

@@ -66,10 +66,7 @@ def held_out(frame: Frame, mean: str, seed: int) -> HeldOut:
     if totals.isna().all():
         raise Unavailable("No family can be recommended: none converged on the training links.")
     best = scores[totals.idxmax()]
-    table = {
-        name: (totals[name] / rows, *errors[name] / rows, *total_and_se(best - scores[name]))
-        for name in scores
-    }
+    table = {name: (totals[name] / rows, *errors[name] / rows, *total_and_se(best - scores[name])) for name in scores}
     columns = ["held_out_log_score", "bias", "mad", "mspe", "behind_best", "behind_best_se"]
     return HeldOut(len(best), rows, pd.DataFrame.from_dict(table, orient="index", columns=columns))
 
@@ -117,22 +114,15 @@ class Equation:
 def equations(model: Model, frame: Frame) -> list[Equation]:
     found = []
     for fit, rows, _ in model.parts(frame):
-        terms = [
-            (predictor, term.name, *term, *fit.coefficient(term, predictor)[::2])
-            for predictor, term in fit.terms
-        ]
+        terms = [(predictor, term.name, *term, *fit.coefficient(term, predictor)[::2]) for predictor, term in fit.terms]
         columns = ["predictor", "name", *Term._fields, "estimate", "se_clustered"]
         design = fit.designs[0]
         named = {*design.terms, *design.redundant, *(term for term, _ in design.empty)}
         reference = {
-            factor: next(
-                level for level in fit.frame.present(factor) if Term(None, factor, level) not in named
-            )
+            factor: next(level for level in fit.frame.present(factor) if Term(None, factor, level) not in named)
             for factor in dict.fromkeys(term.factor for term in design.terms if term.factor)
         }
-        variables = dict.fromkeys(
-            ["log_aadt", "log_km", *(term.variable for term in design.terms if term.variable)]
-        )
+        variables = dict.fromkeys(["log_aadt", "log_km", *(term.variable for term in design.terms if term.variable)])
         found.append(
             Equation(
                 tuple(rows.present("road_class")) if isinstance(model, ByClass) else (),

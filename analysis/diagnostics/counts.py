@@ -20,9 +20,7 @@ def count_bins(frame: Frame) -> Array:
     ordered = np.sort(frame.nonzero["collisions"])
     top = max(int(ordered[-min(5, len(ordered))]), 2)
     wide = np.geomspace(10, max(top, 10), min(12, 1 + int(np.log(max(top, 10) / 10) / np.log(1.25))))
-    return np.unique(np.concatenate([np.arange(min(top, 10) + 1), np.rint(wide[wide <= top + 0.5])])).astype(
-        int
-    )
+    return np.unique(np.concatenate([np.arange(min(top, 10) + 1), np.rint(wide[wide <= top + 0.5])])).astype(int)
 
 
 def rootogram(model: Model, frame: Frame) -> pd.DataFrame:

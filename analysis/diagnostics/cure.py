@@ -42,9 +42,7 @@ def cure(model: Model, frame: Frame, axis: str, seed: int = 1) -> Cure:
     size = int(-2 * _LEAST_LOG / _TIED_WITHIN) + 2
     rows, expected, residual, squares = sums = np.zeros((4, size))
     for fit, part, _ in model.parts(frame):
-        for step, mean, count in fit.each(
-            part, lambda block: (steps(block), block.mean, block.block["collisions"])
-        ):
+        for step, mean, count in fit.each(part, lambda block: (steps(block), block.mean, block.block["collisions"])):
             for total, values in zip(sums, (1.0, mean, count - mean, (count - mean) ** 2), strict=True):
                 np.add.at(total, step, values)
     used = np.flatnonzero(rows)
@@ -77,9 +75,7 @@ def _largest_excursion(totals: Array, covariance: Array, seed: int) -> tuple[flo
     root = (axes * np.sqrt(variances.clip(0))) @ axes.T
     draws = generator(seed, "cure").standard_normal((SIMULATED_CURVES, len(totals))) @ root
     simulated, observed = np.abs(draws.cumsum(axis=1)).max(axis=1), np.abs(totals.cumsum()).max()
-    return float((1 + (simulated >= observed).sum()) / (1 + len(simulated))), float(
-        np.quantile(simulated, 1 - LEVEL)
-    )
+    return float((1 + (simulated >= observed).sum()) / (1 + len(simulated))), float(np.quantile(simulated, 1 - LEVEL))
 
 
 def _outline(curve: Array) -> Array:

@@ -48,9 +48,7 @@ def groups_of(frame: Frame, factor: str) -> Iterator[tuple[str, Frame]]:
 
 def why_not_estimable(rows: Frame) -> str | None:
     if not rows.collisions:
-        return (
-            f"no collisions: the rate is below {rate_bound(rows)[1]:.2g} per million vehicle-km (95% bound)"
-        )
+        return f"no collisions: the rate is below {rate_bound(rows)[1]:.2g} per million vehicle-km (95% bound)"
     if len(rows.link_starts) < FEWEST_CLUSTERS:
         return f"fewer than {FEWEST_CLUSTERS} links"
     if rows.collisions < FEWEST_EVENTS:
@@ -74,9 +72,7 @@ def exposure_scaling(frame: Frame) -> ExposureScaling:
             if "beta" in exponents:
                 binned.append(_binned(rows, exponents).assign(**named))
                 exponents |= dict(zip(("least", "most"), np.exp(rows.span("log_exposure")), strict=True))
-            described.append(
-                named | {"links": len(rows.link_starts), "collisions": rows.collisions} | exponents
-            )
+            described.append(named | {"links": len(rows.link_starts), "collisions": rows.collisions} | exponents)
     groups = pd.DataFrame(described, columns=_COLUMNS).astype({"reason": "str"})
     return ExposureScaling(groups, pd.concat(binned, ignore_index=True) if binned else pd.DataFrame())
 
@@ -117,6 +113,4 @@ def _binned(rows: Frame, exponents: dict[str, Any]) -> pd.DataFrame:
     exposure = np.exp(weighted_log[used] / fitted[used])
     # Drawn at the curve's height times observed / fitted, so that a bin's width adds no error.
     height = np.exp(exponents["intercept"]) * exposure**beta / fitted[used]
-    return pd.DataFrame(
-        {"exposure": exposure, "rate": height * observed[used], "se": height * np.sqrt(squares[used])}
-    )
+    return pd.DataFrame({"exposure": exposure, "rate": height * observed[used], "se": height * np.sqrt(squares[used])})

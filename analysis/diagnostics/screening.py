@@ -38,9 +38,7 @@ def link_totals(frame: Frame, predicted: Array) -> Frame:
     def sums(block: Frame) -> Array:
         years = np.exp(block["log_years"])
         km_years = years * np.exp(block["log_km"])
-        return block.by_link(
-            np.array([block["collisions"], years, km_years, km_years * np.exp(block["log_aadt"])])
-        )
+        return block.by_link(np.array([block["collisions"], years, km_years, km_years * np.exp(block["log_aadt"])]))
 
     observed, years, km_years, traffic = np.hstack(list(parallel.each(sums, frame.blocks)))
     last = np.concatenate((frame.link_starts[1:], [len(frame)])) - 1
@@ -51,9 +49,7 @@ def link_totals(frame: Frame, predicted: Array) -> Frame:
         "log_aadt": np.log(traffic / km_years),
         "log_years": np.log(years),
     }
-    return Frame(
-        columns, {name: frame.levels[name] for name in columns if name in frame.levels}, frame.link_count
-    )
+    return Frame(columns, {name: frame.levels[name] for name in columns if name in frame.levels}, frame.link_count)
 
 
 @dataclass(frozen=True)
@@ -89,9 +85,7 @@ def link_dispersion(totals: Frame) -> tuple[Dispersion, Array]:
     )
 
     def alpha(block: Evaluation) -> Array:
-        return np.broadcast_to(
-            np.exp(block.predictors[1]) if block.family.parameters else 0.0, len(block.block)
-        )
+        return np.broadcast_to(np.exp(block.predictors[1]) if block.family.parameters else 0.0, len(block.block))
 
     return dispersion, models[dispersion.form].rowwise(totals, alpha)
 
@@ -157,7 +151,5 @@ def rank_links(model: Model, frame: Frame, ids: pa.Array) -> RankedLinks:
     for name in ("observed", "predicted", "expected", "excess"):
         table[f"{name}_per_km_year"] = table[name] / table.km_years
     if "road_class" in totals:
-        table["road_class"] = pd.Categorical.from_codes(
-            totals["road_class"][order], totals.levels["road_class"]
-        )
+        table["road_class"] = pd.Categorical.from_codes(totals["road_class"][order], totals.levels["road_class"])
     return RankedLinks(dispersion, table)

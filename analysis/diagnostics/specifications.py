@@ -64,9 +64,7 @@ def fit_glms(train: Frame) -> dict[str, Fit]:
 def _coefficients(fit: Fit, label: str | None = None) -> Offset:
     """A fit's terms as an offset, confined to one class if that is given."""
     terms = fit.designs[0].terms
-    return tuple(
-        (Term(term.variable, "road_class", label) if label else term, fit.point(term)) for term in terms
-    )
+    return tuple((Term(term.variable, "road_class", label) if label else term, fit.point(term)) for term in terms)
 
 
 def _class_power_laws(train: Frame, own: dict[str, Frame]) -> Offset:
@@ -75,9 +73,7 @@ def _class_power_laws(train: Frame, own: dict[str, Frame]) -> Offset:
     pooled = cache(lambda: power_law(train, JOINT))
     if not laws:
         return _coefficients(pooled())
-    return sum(
-        (_coefficients(laws.get(label) or pooled(), label) for label in train.levels["road_class"]), ()
-    )
+    return sum((_coefficients(laws.get(label) or pooled(), label) for label in train.levels["road_class"]), ())
 
 
 def _class_slopes(train: Frame, own: dict[str, Frame]) -> tuple[list[Term], Offset]:
@@ -146,7 +142,7 @@ def compare_specifications(frame: Frame, seed: int) -> Specifications:
     return Specifications(
         len(by_link[BARE]),
         _scores(by_link),
-        calibration.table(keys, sum(sums), edges, frame),
+        calibration.table(keys, np.sum(sums, axis=0), edges, frame),
         pd.DataFrame(response, columns=["learner", "specification", "traffic", "collisions"]),
     )
 

@@ -85,9 +85,7 @@ def _check_zeros(model: Model, frame: Frame, seed: int) -> ZeroCheck:
         at_zero = block.derivatives(np.zeros(len(block.block), np.int32))
         chance = np.exp(next(at_zero))
         bins = (chance * _BINS).astype(np.intp).clip(0, _BINS - 1)
-        tally = np.array(
-            [np.bincount(bins, weights, _BINS) for weights in (None, chance, chance * (1 - chance))]
-        )
+        tally = np.array([np.bincount(bins, weights, _BINS) for weights in (None, chance, chance * (1 - chance))])
         slopes = [chance * slope for slope in next(at_zero)]
         return Residuals((block.block["collisions"] == 0) - chance, slopes, tally=tally)
 
@@ -100,9 +98,7 @@ def _check_zeros(model: Model, frame: Frame, seed: int) -> ZeroCheck:
     with np.errstate(invalid="ignore"):
         sds = np.sqrt([max(spread.sum(), 0), variance.item()]).tolist()
     p_value = min(float(chances[values > observed].sum()), 1.0)
-    return ZeroCheck(
-        len(frame), observed, float(expected.sum()), sds[0], p_value, sds[1], tuple(draws.tolist())
-    )
+    return ZeroCheck(len(frame), observed, float(expected.sum()), sds[0], p_value, sds[1], tuple(draws.tolist()))
 
 
 def binomial_sum(trials: Array, chance: Array) -> tuple[Array, Array]:
@@ -189,9 +185,7 @@ class ZeroCalibration:
             return self.too_little
         if self.nb.zeros.rarer < FEWEST_EVENTS:
             rarer = self.nb.zeros.rarer
-            return (
-                f"the number of rows without a collision is {rarer}, and at least {FEWEST_EVENTS} are needed"
-            )
+            return f"the number of rows without a collision is {rarer}, and at least {FEWEST_EVENTS} are needed"
         deciding = {
             "Poisson": self.poisson,
             "NB": self.nb,
@@ -225,9 +219,7 @@ def calibrate_zeros(by_mean: Mapping[str, Fits], seed: int = 1) -> ZeroCalibrati
         checked,
         OffsetTest.of(by_mean[FREE_EXPONENTS]["nb"]),
         too_little(frame),
-        pd.concat(coefficients, ignore_index=True)[
-            ["model", "mean", "term", "estimate", "se", "se_clustered"]
-        ],
+        pd.concat(coefficients, ignore_index=True)[["model", "mean", "term", "estimate", "se", "se_clustered"]],
         tuple(term.name for term in design.redundant),
         _empty_levels(frame, [term for term, _ in design.empty]),
     )

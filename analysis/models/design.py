@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,12 +37,14 @@ class Term(NamedTuple):
 
     def write(self, block: Frame, out: Array) -> Array:
         """The term's value on each row, put in `out`."""
-        rows = self.factor and block[self.factor] == block.levels[self.factor].index(str(self.level))
-        if self.variable is None:
-            out[:] = 1 if self.factor is None else rows
-            return out
-        out[:] = block[self.variable] - self.origin if self.origin else block[self.variable]
-        return out if self.factor is None else np.multiply(out, rows, out=out)
+        values: Any = block[self.variable] if self.variable else 1
+        if self.origin:
+            values = values - self.origin
+        if self.factor:
+            rows = block[self.factor] == block.levels[self.factor].index(str(self.level))
+            values = values * rows if self.variable else rows
+        out[:] = values
+        return out
 
     def in_stored_columns(self, block: Frame) -> list[tuple[Term, float]]:
         """The term as a weighted sum of terms that take no arithmetic to read from `block`."""
@@ -141,9 +143,7 @@ class Design:
 
         def pooled(factor: str) -> float:
             seen = frame.collisions_by(factor)
-            at_reference = sum(
-                n * np.exp(-effect.get(Term(None, factor, level), 0)) for level, n in seen.items()
-            )
+            at_reference = sum(n * np.exp(-effect.get(Term(None, factor, level), 0)) for level, n in seen.items())
             return math.log(frame.collisions / at_reference) if at_reference > 0 else 0.0
 
         return replace(self, empty=tuple((term, pooled(str(term.factor))) for term, _ in self.empty))

@@ -128,8 +128,7 @@ class ZeroInflated(Family):
         doubt = structural * ordinary
         doubtful = [doubt * d for d in first]
         second = [
-            [ordinary * d + doubtful[a] * first[b] for b, d in enumerate(row)]
-            for a, row in enumerate(next(inner))
+            [ordinary * d + doubtful[a] * first[b] for b, d in enumerate(row)] for a, row in enumerate(next(inner))
         ]
         mixed = [share * row[0] - d for row, d in zip(second, doubtful, strict=True)]
         twice = doubt + share * (mixed[0] - doubtful[0]) + share * (1 - share) * (by_mean - 1)

@@ -150,9 +150,7 @@ class Fit(Model):
         if (predictor, term) not in self.terms:
             return Estimate(np.nan)
         at = self.terms.index((predictor, term))
-        clustered = (
-            self.clustered_covariance[at, at] if self._links_behind(term) >= FEWEST_CLUSTERS else np.nan
-        )
+        clustered = self.clustered_covariance[at, at] if self._links_behind(term) >= FEWEST_CLUSTERS else np.nan
         return Estimate(self.maximum.theta[at], np.sqrt(self.covariance[at, at]), np.sqrt(clustered))
 
     def _links_behind(self, term: Term) -> int:

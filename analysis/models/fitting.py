@@ -47,9 +47,7 @@ class Fits:
     def __getitem__(self, name: str) -> Fit:
         if name not in self._fits:
             recipe = RECIPES[name]
-            self._fits[name] = (
-                self.with_dispersion(recipe.dispersion) if recipe.dispersion else self._fit(recipe)
-            )
+            self._fits[name] = self.with_dispersion(recipe.dispersion) if recipe.dispersion else self._fit(recipe)
         return self._fits[name]
 
     def model(self, name: str) -> Model:
@@ -92,10 +90,7 @@ class Fits:
             own = {}
             for label in self.frame.present("road_class"):
                 rows, _ = self.frame.group("road_class", label)
-                if (
-                    len(rows.nonzero) >= _ROWS_FOR_OWN_FIT
-                    and len(rows.nonzero.link_starts) >= FEWEST_CLUSTERS
-                ):
+                if len(rows.nonzero) >= _ROWS_FOR_OWN_FIT and len(rows.nonzero.link_starts) >= FEWEST_CLUSTERS:
                     own[label] = Fits(rows, self._asked)["nb"]
             self._by_class = ByClass({label: fit for label, fit in own.items() if fit.converged}, self["nb"])
         return self._by_class
@@ -107,9 +102,7 @@ class Fits:
         else:
             start |= dict(zip(simpler.terms, simpler.maximum.theta, strict=True))
         predictors = zip((MEAN, *family.parameters), designs, strict=True)
-        theta = np.array(
-            [start.get((name, term), 0.0) for name, design in predictors for term in design.terms]
-        )
+        theta = np.array([start.get((name, term), 0.0) for name, design in predictors for term in design.terms])
         return Fit(family, designs, self.frame, maximise(family, designs, self.frame, theta))
 
     def _log_rate(self) -> float:
@@ -140,9 +133,7 @@ def _gains(simpler: Fit, parameter: str) -> bool:
     return score > 1e-6 * np.sqrt(squares)
 
 
-def fit(
-    frame: Frame, model: str = "nb", mean: str | Design = FIXED_OFFSET, dispersion: Iterable[str] = ()
-) -> Model:
+def fit(frame: Frame, model: str = "nb", mean: str | Design = FIXED_OFFSET, dispersion: Iterable[str] = ()) -> Model:
     """Fit one model by maximum likelihood. With `dispersion`, NB's log α is linear in those columns."""
     if dispersion and model != "nb":
         raise InputError("'dispersion' applies only to the model 'nb'.")

@@ -36,7 +36,7 @@ class Evaluation:
         self.columns = [local.columns() for local in designs]
         ends = list(accumulate(len(local.lift) for local in designs))
         self.spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-        self.predictors = [
+        self.predictors: list[Any] = [
             local.predictor(theta[span], columns)
             for local, span, columns in zip(designs, self.spans, self.columns, strict=True)
         ]
@@ -121,9 +121,7 @@ def maximise(family: Family, designs: Sequence[Design], frame: Frame, start: Arr
     return _newton(family, designs, frame, start, TOLERANCE)
 
 
-def _newton(
-    family: Family, designs: Sequence[Design], frame: Frame, theta: Array, tolerance: float
-) -> Maximum:
+def _newton(family: Family, designs: Sequence[Design], frame: Frame, theta: Array, tolerance: float) -> Maximum:
     blocks, mean_terms = localise(designs, frame), len(designs[0].terms)
 
     def sums(at: Array) -> list[Any]:

@@ -39,9 +39,7 @@ def _exposure_scaling(study: Study) -> Sections:
 
 
 def _model_checks(study: Study) -> Sections:
-    compared = {
-        f"Families under the {MEAN_NAMES[m]} mean": [families.comparison_table(study, m)] for m in MEANS
-    }
+    compared = {f"Families under the {MEAN_NAMES[m]} mean": [families.comparison_table(study, m)] for m in MEANS}
     return {
         "Verdict": [families.verdict(study)],
         "The mean": [families.mean_choice(study), families.cure_table(study)],

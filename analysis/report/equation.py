@@ -35,9 +35,7 @@ def _written(equation: Equation) -> str:
     others = mean[mean.factor.notna() | ~mean.variable.isin(_POWERS) & mean.variable.notna()]
     mantissa, power = f"{np.exp(value['intercept'] + LOG_EXPOSURE_UNIT):.4e}".split("e")
     traffic, length = (f"{1 + value.get(variable, 0):.4f}".rstrip("0").rstrip(".") for variable in _POWERS)
-    formula = (
-        rf"\mu = {mantissa} \times 10^{{{int(power)}}} \; T \; \text{{AADT}}^{{{traffic}}} \; L^{{{length}}}"
-    )
+    formula = rf"\mu = {mantissa} \times 10^{{{int(power)}}} \; T \; \text{{AADT}}^{{{traffic}}} \; L^{{{length}}}"
     formula += r" \; e^{\sum_j b_j x_j}" * (len(others) > 0)
     parts = [
         f"**{listed(map(label, equation.classes))}**" if equation.classes else "",

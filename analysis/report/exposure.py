@@ -70,9 +70,7 @@ def headline(study: Study) -> str:
 def traffic_or_length(study: Study) -> str:
     row = _overall(study)
     if np.isnan(row.beta_aadt) or np.isnan(row.beta_length):
-        raise Unavailable(
-            "Traffic and length do not vary independently, so their exponents cannot be separated."
-        )
+        raise Unavailable("Traffic and length do not vary independently, so their exponents cannot be separated.")
     found = {"traffic": (row.beta_aadt, row.beta_aadt_se), "length": (row.beta_length, row.beta_length_se)}
     below = [name for name in found if side(*found[name]) == "below"]
     if len(below) == 2:
@@ -111,14 +109,14 @@ def verdict(study: Study) -> str:
 def by_group(study: Study, grouping: str) -> str:
     rows = groups(study, grouping)
     fitted = rows.dropna(subset="beta")
-    reasons = [
-        f"{label(row.group)} has no estimate ({row.reason})." for row in rows[rows.beta.isna()].itertuples()
-    ]
+    reasons = [f"{label(row.group)} has no estimate ({row.reason})." for row in rows[rows.beta.isna()].itertuples()]
     if fitted.empty:
         return sentences(*reasons)
     sides = [side(row.beta, row.beta_se) for row in fitted.itertuples()]
     least, most = fitted.loc[fitted.beta.idxmin()], fitted.loc[fitted.beta.idxmax()]
-    spread = f"It runs from {number(least.beta, 2)} ({label(least.group)}) to {number(most.beta, 2)} ({label(most.group)})."
+    spread = (
+        f"It runs from {number(least.beta, 2)} ({label(least.group)}) to {number(most.beta, 2)} ({label(most.group)})."
+    )
     return sentences(
         f"By {GROUPING_NAMES[grouping]}, β is significantly below 1 in {sides.count('below')} of "
         f"{counted(len(sides), 'estimated group')}, and above it in {sides.count('above') or 'none'}.",
@@ -206,9 +204,7 @@ def severity(study: Study) -> str:
     contrast = f"The clearest contrast is between {at(least)} and {at(most)}."
     return sentences(
         f"Overall, {percent(rows.ksi.sum() / rows.collisions.sum())} of these collisions were fatal or serious.",
-        contrast
-        if most.lower > least.upper
-        else "The intervals of all the speed limits overlap." * (len(rows) > 1),
+        contrast if most.lower > least.upper else "The intervals of all the speed limits overlap." * (len(rows) > 1),
         f"Left out for want of a speed limit or a severity: {counted(result.collisions_left_out, 'collision')}."
         * (result.collisions_left_out > 0),
         "The simulation has the published shares built in." * study.account().simulated,
@@ -315,9 +311,7 @@ def recommendation(study: Study) -> str:
             "the GLM" if learner == "glm" else "XGBoost",
         )
         if name is None:
-            parts.append(
-                f"For {subject}, no remedy shows a clear gain over the fixed offset on held-out links."
-            )
+            parts.append(f"For {subject}, no remedy shows a clear gain over the fixed offset on held-out links.")
         else:
             share = scores.gain[learner, name] / scores.deviance[learner, "fixed"]
             parts.append(f"For {subject}, use `{name}`: it lowers held-out deviance by {percent(share, 2)}.")
@@ -333,9 +327,7 @@ def held_out(study: Study) -> str:
 def bare_offset(study: Study) -> str:
     scores = _scores(study)
     bare, stage2 = scores.loc["glm", "bare"], scores.deviance["glm", "fixed"]
-    finding = {"below": "worse", "above": "better", None: "not clearly different"}[
-        side(bare.gain, bare.gain_se, 0)
-    ]
+    finding = {"below": "worse", "above": "better", None: "not clearly different"}[side(bare.gain, bare.gain_se, 0)]
     return f"Its held-out deviance is {number(bare.deviance)} against {number(stage2)} for Stage 2, which is {finding}."
 
 
@@ -346,9 +338,7 @@ def specification_table(study: Study) -> str:
             return "baseline" if row.specification == "fixed" else "not converged"
         if row.specification == study.specifications().recommended(row.learner):
             return "**recommended**"
-        return {"above": "better", "below": "worse", None: "no clear difference"}[
-            side(row.gain, row.gain_se, 0)
-        ]
+        return {"above": "better", "below": "worse", None: "no clear difference"}[side(row.gain, row.gain_se, 0)]
 
     rows = (
         {
@@ -356,11 +346,7 @@ def specification_table(study: Study) -> str:
             "Specification": f"`{row.specification}`",
             "Deviance": number(row.deviance, 1),
         }
-        | {
-            "Gain (95% interval)": NONE
-            if row.specification == "fixed"
-            else interval(row.gain, row.gain_se, 1)
-        }
+        | {"Gain (95% interval)": NONE if row.specification == "fixed" else interval(row.gain, row.gain_se, 1)}
         | {"Finding": finding(row)}
         for row in study.specifications().scores.query("specification != 'bare'").itertuples()
     )
@@ -369,12 +355,7 @@ def specification_table(study: Study) -> str:
 
 @shown
 def response(study: Study) -> str:
-    doubled = (
-        study.specifications()
-        .response.query("traffic == 2")
-        .set_index(["learner", "specification"])
-        .collisions
-    )
+    doubled = study.specifications().response.query("traffic == 2").set_index(["learner", "specification"]).collisions
     return (
         f"When every link's traffic is doubled, the fixed-offset GLM multiplies its prediction by "
         f"{number(doubled['glm', 'fixed'], 2)}. Trees on the same offset multiply theirs by "

@@ -68,9 +68,7 @@ def margin(study: Study) -> str:
     result = study.held_out(mean)
     others = [MODEL_NAMES[other] for other in result.tied if other != name]
     behind = result.scores.drop(index=result.tied).dropna().sort_values("behind_best")
-    ties = others and (
-        f"Held-out links cannot tell it from {listed(others)}, and the simplest of these is preferred."
-    )
+    ties = others and (f"Held-out links cannot tell it from {listed(others)}, and the simplest of these is preferred.")
     if behind.empty:
         return sentences(ties or None)
     rival = behind.iloc[0]
@@ -88,7 +86,7 @@ def other_mean(study: Study) -> str:
     winner = study.recommended(other)
     if winner == name:
         return f"The same family wins under the {MEAN_NAMES[other]} mean."
-    return f"Under the {MEAN_NAMES[other]} mean {MODEL_NAMES[winner]} would win instead, so the choice depends on the mean."
+    return f"The choice depends on the mean: under the {MEAN_NAMES[other]} one, {MODEL_NAMES[winner]} would win."
 
 
 @shown
@@ -106,9 +104,7 @@ def beside_zeros(study: Study) -> str:
     if step == "beyond-nb":
         return f"NB misses the zero total, and held-out links favour {ours}. {still}."
     if name == "poisson":
-        return (
-            "The zero check favours NB, yet NB does not predict held-out links clearly better than Poisson."
-        )
+        return "The zero check favours NB, yet NB does not predict held-out links clearly better than Poisson."
     return (
         f"{MODEL_NAMES[step]} is good enough for the zero total, and {ours} still wins on held-out links, which "
         "test the whole distribution." + f" {ours} itself misses the zero total." * bool(misses)
@@ -174,9 +170,7 @@ def comparison_table(study: Study, mean: str) -> str:
             }
         columns[f"{name} ✓" if row["recommended"] else name] = found
     measures = dict.fromkeys(measure for found in columns.values() for measure in found)
-    return table(
-        {"Measure": m} | {name: found.get(m, NONE) for name, found in columns.items()} for m in measures
-    )
+    return table({"Measure": m} | {name: found.get(m, NONE) for name, found in columns.items()} for m in measures)
 
 
 @shown
@@ -217,7 +211,8 @@ def stratification(study: Study) -> str:
     return (
         f"On this network α (Var = μ + αμ²) runs from {number(least.alpha, 2)} ({label(least.road_class)}) to "
         f"{number(most.alpha, 2)} ({label(most.road_class)}), against {number(pooled, 2)} pooled. Separate fits change "
-        f"the total held-out log score by {number(behind['nb'] - behind['nb_class'], 1, sign=True)}, and NB by class {fate}."
+        f"the total held-out log score by {number(behind['nb'] - behind['nb_class'], 1, sign=True)}, "
+        f"and NB by class {fate}."
     )
 
 
@@ -246,13 +241,7 @@ def cure_table(study: Study) -> str:
             "Outside pointwise limits": percent(cure.share_outside),
             "Whole-curve *p*": probability(cure.p_value),
         }
-        | {
-            "Finding": "drifts"
-            if cure.rejects
-            else "no drift shown"
-            if np.isfinite(cure.p_value)
-            else "not testable"
-        }
+        | {"Finding": "drifts" if cure.rejects else "no drift shown" if np.isfinite(cure.p_value) else "not testable"}
         for mean in MEANS
         for cure in study.cures(mean)
     )

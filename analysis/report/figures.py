@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
+from analysis.data.frame import run_starts
 from analysis.diagnostics.counts import PIT_BINS
 from analysis.diagnostics.inference import Z95
 from analysis.diagnostics.screening import TOP_SHARES
@@ -25,20 +26,22 @@ _MOST_PANELS = 12
 
 @shown
 def zero_draws(study: Study) -> Figure:
-    fits = [(m, name, fit) for m, both in study.zero_calibration().fits.items() for name, fit in both.items()]
-    fits = [(mean, name, fit.zeros) for mean, name, fit in fits if fit.convergence.converged]
+    fits = [
+        (mean, name, fit.zeros)
+        for mean, both in study.zero_calibration().fits.items()
+        for name, fit in both.items()
+        if fit.convergence.converged
+    ]
     if not fits:
         raise Unavailable("No fit converged, so there is nothing to draw from.")
     figure, axes = panels(study, len(fits), 2.0)
     for ax, (mean, name, zeros) in zip(axes, fits, strict=True):
         step = np.ptp(zeros.draws) // 25 + 1
         bins = np.arange(min(zeros.draws), max(zeros.draws) + step + 1, step) - 0.5
-        ax.hist(zeros.draws, bins, histtype="stepfilled", color=BLUE, label="Simulated from the fit")
+        ax.hist(zeros.draws, bins.tolist(), histtype="stepfilled", color=BLUE, label="Simulated from the fit")
         ax.axvline(zeros.observed, color=RED, lw=2, label="Observed")
         ax.set_title(f"{MODEL_NAMES[name]}, {MEAN_NAMES[mean]} mean")
-        ax.xaxis.set(
-            major_locator=MaxNLocator(3, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}")
-        )
+        ax.xaxis.set(major_locator=MaxNLocator(3, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}"))
     figure.supxlabel("Rows with no collision")
     figure.supylabel("Draws")
     legend(figure, axes[0])
@@ -63,13 +66,11 @@ def exponents(study: Study) -> Figure:
     rows = _estimated(study)
     figure, (ax,) = panels(study, 1, 0.7 + 0.4 * len(rows))
     kinds = {"beta": "Exposure (β)", "beta_aadt": "Traffic", "beta_length": "Length"}
-    for shift, (column, name), (colour, marker, _) in zip(
-        (-0.25, 0, 0.25), kinds.items(), SERIES, strict=False
-    ):
+    for shift, (column, name), (colour, marker, _) in zip((-0.25, 0, 0.25), kinds.items(), SERIES, strict=False):
         at = np.arange(len(rows)) + shift
         ax.errorbar(rows[column], at, xerr=Z95 * rows[f"{column}_se"], fmt=marker, color=colour, label=name)
-    for at in np.flatnonzero(rows.grouping.to_numpy()[1:] != rows.grouping.to_numpy()[:-1]):
-        ax.axhline(at + 0.5, color=PALE, lw=1)
+    for start in run_starts(rows.grouping.to_numpy())[1:]:
+        ax.axhline(start - 0.5, color=PALE, lw=1)
     _forest(ax, [exposure.group_name(row) for row in rows.itertuples()], 1)
     ax.set_xlabel("Exponent (1 is proportional)")
     legend(figure, ax)
@@ -88,9 +89,7 @@ def intercept_against_beta(study: Study) -> Figure:
         part = part.nlargest(_MOST_PANELS, "collisions").sort_values("intercept", ascending=False)
         for at, row in enumerate(part.itertuples()):
             errors = {"xerr": Z95 * row.beta_se, "yerr": Z95 * row.intercept_se}
-            ax.errorbar(
-                row.beta, row.intercept, **errors, fmt="osD^v"[at % 5], color=SERIES[at % 4][0], ms=6, lw=1
-            )
+            ax.errorbar(row.beta, row.intercept, **errors, fmt="osD^v"[at % 5], color=SERIES[at % 4][0], ms=6, lw=1)
         ax.legend(
             ax.containers,
             [f" {short(name, 22)}" for name in part.group],
@@ -133,9 +132,7 @@ def severity(study: Study) -> Figure:
     rows = study.severity().table
     figure, (ax,) = panels(study, 1, 2.6)
     ax.errorbar(rows.speed_limit, rows.share, [rows.share - rows.lower, rows.upper - rows.share], fmt="o")
-    ax.set(
-        xlabel=f"Speed limit ({exposure.speed_unit(study)})", ylabel="KSI share of collisions", ylim=(0, None)
-    )
+    ax.set(xlabel=f"Speed limit ({exposure.speed_unit(study)})", ylabel="KSI share of collisions", ylim=(0, None))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
@@ -145,17 +142,13 @@ def calibration(study: Study) -> Figure:
     remedy = study.specifications().recommended("glm") or "learned"
     figure, axes = panels(study, 4, 2.3, sharey="row")
     layout = [
-        (names, axis)
-        for names in (("fixed", remedy), ("fixed", "bare"))
-        for axis in ("log_exposure", "log_aadt")
+        (names, axis) for names in (("fixed", remedy), ("fixed", "bare")) for axis in ("log_exposure", "log_aadt")
     ]
     styles = dict(zip(("fixed", remedy, "bare"), SERIES, strict=False))
     for ax, (names, axis) in zip(axes, layout, strict=True):
         for shift, name in zip((-0.12, 0.12), names, strict=True):
             rows, (colour, marker, _) = exposure.calibration(study, axis, name), styles[name]
-            ax.errorbar(
-                rows.bin.astype(int) + shift, rows.ratio, Z95 * rows.se, fmt=marker, color=colour, label=name
-            )
+            ax.errorbar(rows.bin.astype(int) + shift, rows.ratio, Z95 * rows.se, fmt=marker, color=colour, label=name)
         ax.axhline(1, color=GREY, lw=1)
         ax.set_xlabel(f"{'Exposure' if axis == 'log_exposure' else 'Traffic'} decile")
         ax.set_xticks(range(1, 11))

@@ -36,9 +36,7 @@ def data(study: Study) -> str:
     years = account.years
     period = "" if not years else f" in {years[0]}" if len(years) == 1 else f" from {years[0]} to {years[-1]}"
     covered = " to ".join(f"{period:g}" for period in dict.fromkeys(account.periods))
-    left_out = (
-        f"{counted(account.rows_excluded, 'row')} and {counted(account.collisions_excluded, 'collision')}"
-    )
+    left_out = f"{counted(account.rows_excluded, 'row')} and {counted(account.collisions_excluded, 'collision')}"
     return sentences(
         f"The {'simulated ' * account.simulated}data hold {counted(account.collisions, 'collision')} on "
         f"{counted(account.links, 'link')}{period}.",
@@ -53,9 +51,7 @@ def account_table(study: Study) -> str:
     account = study.account()
     lines = [("Used", account.rows, account.collisions)]
     lines += [(f"Left out: {label(e.reason)}", e.rows, e.collisions) for e in account.exclusions]
-    return table(
-        {"Status": what, "Rows": number(rows), "Collisions": number(lost)} for what, rows, lost in lines
-    )
+    return table({"Status": what, "Rows": number(rows), "Collisions": number(lost)} for what, rows, lost in lines)
 
 
 def held_out_links(study: Study, links: int) -> str:

@@ -44,8 +44,8 @@ def headline(study: Study) -> str:
     first, top = result.top.iloc[0], top_count(TOP_SHARES[0], result.links)
     return (
         f"**The top {TOP_SHARES[0]:.0%} of links ({number(top)} of {number(result.links)}) hold "
-        f"{percent(result.top_excess_share, 0)} of the excess collisions.** The first is link {label(first.link)}, with "
-        f"{number(first.observed)} observed, {number(first.predicted, 1)} predicted and {number(first.expected, 1)} "
+        f"{percent(result.top_excess_share, 0)} of the excess collisions.** The first is link {label(first.link)}, "
+        f"with {number(first.observed)} observed, {number(first.predicted, 1)} predicted and {number(first.expected, 1)} "
         f"expected (SD {number(first.sd, 1)})."
     )
 
@@ -85,7 +85,8 @@ def dispersion(study: Study) -> str:
     }
     return (
         f"The link totals support {kind[form]}: α = {_alpha(study, form)}, with Var = η + αη². The median link puts a "
-        f"weight of {number(median, 2)} on its prediction; nine links in ten lie between {number(low, 2)} and {number(high, 2)}."
+        f"weight of {number(median, 2)} on its prediction; nine links in ten lie between "
+        f"{number(low, 2)} and {number(high, 2)}."
     )
 
 
@@ -136,18 +137,14 @@ def _top(study: Study, share: float) -> Any:
 
 
 def _against_rivals(rows: Any, outcome: str) -> str:
-    sides = {
-        name: side(rows[f"{outcome}_lead"][name], rows[f"{outcome}_lead_se"][name], 0) for name in _RIVALS
-    }
+    sides = {name: side(rows[f"{outcome}_lead"][name], rows[f"{outcome}_lead_se"][name], 0) for name in _RIVALS}
     phrases = {"above": "more than", "below": "fewer than", None: "not clearly different from"}
     clauses = [
         f"{phrase} {listed(rivals)}"
         for direction, phrase in phrases.items()
         if (
             rivals := [
-                f"{_RIVALS[name]} ({number(rows[outcome][name], 1)})"
-                for name in sides
-                if sides[name] == direction
+                f"{_RIVALS[name]} ({number(rows[outcome][name], 1)})" for name in sides if sides[name] == direction
             ]
         )
     ]
@@ -158,8 +155,8 @@ def _against_rivals(rows: Any, outcome: str) -> str:
 def contest(study: Study) -> str:
     rows = _top(study, TOP_SHARES[0])
     return (
-        f"Ranked on {_span(study.backtest().earlier)} by expected collisions, the top {TOP_SHARES[0]:.0%} went on to have "
-        f"{number(rows.later['eb_expected'], 1)} collisions a year. {_against_rivals(rows, 'later')}"
+        f"Ranked on {_span(study.backtest().earlier)} by expected collisions, the top {TOP_SHARES[0]:.0%} went on "
+        f"to have {number(rows.later['eb_expected'], 1)} collisions a year. {_against_rivals(rows, 'later')}"
     )
 
 
@@ -170,7 +167,8 @@ def excess_contest(study: Study) -> str:
         return "The earlier years alone show no overdispersion, so they give no ranking by excess."
     return (
         f"Ranked on {_span(result.earlier)} by excess, the top {TOP_SHARES[0]:.0%} went on to have "
-        f"{number(rows.excess['eb_excess'], 1)} collisions a year beyond their prediction. {_against_rivals(rows, 'excess')}"
+        f"{number(rows.excess['eb_excess'], 1)} collisions a year beyond their prediction. "
+        + _against_rivals(rows, "excess")
     )
 
 

@@ -17,7 +17,7 @@ WIDTH = 6.4
 
 matplotlib.rcParams.update(
     {
-        "axes.prop_cycle": matplotlib.cycler(color=[colour for colour, _, _ in SERIES]),
+        "axes.prop_cycle": f"cycler(color={[colour for colour, _, _ in SERIES]})",
         "axes.spines.right": False,
         "axes.spines.top": False,
         "axes.titlesize": "medium",
@@ -34,9 +34,7 @@ matplotlib.rcParams.update(
 )
 
 
-def panels(
-    study: Study, count: int, height: float, columns: int = 2, **shared: Any
-) -> tuple[Figure, list[Axes]]:
+def panels(study: Study, count: int, height: float, columns: int = 2, **shared: Any) -> tuple[Figure, list[Axes]]:
     """A figure of `count` panels, each `height` inches tall, marked if its data are simulated."""
     columns = min(columns, count)
     rows = -(-count // columns)
@@ -50,9 +48,7 @@ def panels(
 
 
 def legend(figure: Figure, axes: Axes, columns: int = 4) -> None:
-    figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside upper left", ncols=columns, fontsize="small"
-    )
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper left", ncols=columns, fontsize="small")
 
 
 def log_scale(axes: Axes, which: str, ticks: int = 5) -> None:
@@ -63,15 +59,13 @@ def log_scale(axes: Axes, which: str, ticks: int = 5) -> None:
     decades = np.log10(high / low)
     if decades > 2:
         powers = np.arange(np.ceil(np.log10(low)), np.log10(high))
-        axis.set_major_locator(FixedLocator(10 ** powers[:: -(-len(powers) // ticks)]))
+        axis.set_major_locator(FixedLocator((10 ** powers[:: -(-len(powers) // ticks)]).tolist()))
     else:
         axis.set_major_locator(LogLocator(subs=(1, 3)) if decades > 1 else MaxNLocator(ticks - 1))
     axis.set_major_formatter(
         FuncFormatter(
             lambda value, _: (
-                np.format_float_positional(value, 3, fractional=False, trim="-")
-                if value < 1000
-                else f"{value:,.0f}"
+                np.format_float_positional(value, 3, fractional=False, trim="-") if value < 1000 else f"{value:,.0f}"
             )
         )
     )

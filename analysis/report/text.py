@@ -29,7 +29,7 @@ class Text(str):
     """Markdown, which Quarto and Jupyter render and a report writes as it is."""
 
     def _repr_markdown_(self) -> str:
-        return str(self)
+        return str(self) or " "  # for an empty result, Quarto would print the expression itself
 
 
 class Note(Text):

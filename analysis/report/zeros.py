@@ -66,9 +66,7 @@ def headline(study: Study) -> str:
     if result.next_step == "beyond-nb":
         short = result.nb.zeros.gap > 0
         advice = "and then zero inflation" if short else "not zero inflation, which would add more zeros"
-        return (
-            f"**NB predicts too {'few' if short else 'many'} zeros.** Try a dispersion that varies, {advice}."
-        )
+        return f"**NB predicts too {'few' if short else 'many'} zeros.** Try a dispersion that varies, {advice}."
     if result.next_step == "nb":
         poisson = "Poisson does not" if result.poisson.zeros.misses else "the counts are overdispersed"
         return f"**NB reproduces the zeros, and {poisson}.**"
@@ -83,11 +81,7 @@ def verdict(study: Study) -> str:
     if result.obstacle:
         return headline(study)
     zeros = result.nb.zeros
-    rows = (
-        f"a random sample of {number(zeros.rows)}"
-        if zeros.rows < study.account().rows
-        else number(zeros.rows)
-    )
+    rows = f"a random sample of {number(zeros.rows)}" if zeros.rows < study.account().rows else number(zeros.rows)
     return sentences(
         headline(study),
         f"Of {rows} rows, {number(zeros.observed)} have no collision.",
@@ -100,11 +94,11 @@ def verdict(study: Study) -> str:
 def describe_offset(test: OffsetTest) -> str:
     if test.adequate is None:
         return "The traffic exponent cannot be estimated from these data, so the fixed offset is untested."
-    found = (
-        f"With the other terms held fixed, NB puts the traffic exponent at {interval(test.exponent, test.se)}"
-    )
+    found = f"With the other terms held fixed, NB puts the traffic exponent at {interval(test.exponent, test.se)}"
     if test.adequate:
-        return f"{found}. That does not differ from 1 {AT_LEVEL} ({p_equals(test.p_value)}), so the fixed offset stands."
+        return (
+            f"{found}. That does not differ from 1 {AT_LEVEL} ({p_equals(test.p_value)}), so the fixed offset stands."
+        )
     return f"{found}. That differs from 1 ({p_equals(test.p_value)}), so the fixed offset is rejected."
 
 
@@ -332,9 +326,7 @@ def literature_table(study: Study) -> str:
             f"{1 / high:.2f} to {1 / low:.2f}",
         ),
     ]
-    return table(
-        (dict(zip(("Source", "Variance", "As reported", "As α"), row, strict=True)) for row in rows), left=2
-    )
+    return table((dict(zip(("Source", "Variance", "As reported", "As α"), row, strict=True)) for row in rows), left=2)
 
 
 @shown
@@ -364,7 +356,7 @@ def published_table(study: Study) -> str:
 @shown
 def resemblance(study: Study) -> str:
     if study.account().simulated:
-        return "The simulated network was shaped on the published figures, so any resemblance is built in and confirms nothing."
+        return "The simulation was shaped on the published figures, so a resemblance is built in and confirms nothing."
     return "The two columns describe different data, so they need not agree."
 
 

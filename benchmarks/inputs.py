@@ -1,0 +1,71 @@
+"""The networks that are timed, made once in a working folder."""
+
+import shutil
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+
+from analysis import files
+from analysis.data.simulate import simulate
+
+NATIONAL_ROWS = 21_675_570
+VARIANTS = ("sparse", "dense", "shuffled", "covariates", "csv")
+_COVARIATES = [f"x{n}" for n in range(10)]
+_CSV_SETTINGS = """data: table.csv
+length_unit: km
+speed_unit: mph
+columns: {link: link_id, year: year, collisions: collision_count, aadt: estimated_aadt, length: link_length_km,
+  road_class: road_classification, form_of_way: form_of_way, is_trunk: is_trunk, is_primary: is_primary,
+  speed_limit: speed_limit_mph_effective, fatal: fatal_count, serious: serious_count}
+"""
+
+
+def network(work: Path, rows: int, variant: str = "sparse") -> Path:
+    """The settings file of a simulated network of about `rows` rows."""
+    folder = work / f"{variant}-{rows}"
+    settings = folder / "analysis.yml"
+    if settings.exists():
+        return settings
+    text = "data: .\n"
+    if variant == "sparse":
+        simulate(folder, rows / NATIONAL_ROWS, seed=7)  # not the seed that the solver was tuned on
+    elif variant == "csv":
+        _as_csv(network(work, rows).parent, folder)
+        text = _CSV_SETTINGS
+    else:
+        shutil.copytree(network(work, rows).parent, folder, ignore=shutil.ignore_patterns("*.yml"), dirs_exist_ok=True)
+        {"dense": _densify, "shuffled": _shuffle, "covariates": _add_covariates}[variant](folder)
+        text += f"covariates: [{', '.join(_COVARIATES)}]\n" * (variant == "covariates")
+    settings.write_text(text)
+    return settings
+
+
+def _densify(folder: Path) -> None:
+    """About five collisions a row, and hundreds on the busiest."""
+    rng, rows = np.random.default_rng(7), pd.read_parquet(folder / files.TRAFFIC)
+    links = rows.link_id.nunique()
+    lasting = np.tile(rng.gamma(2, 0.5, links), len(rows) // links)
+    rows["collision_count"] = rng.poisson(lasting * rows.pop("estimated_aadt") ** 0.8 / 70)
+    rows.query("collision_count > 0").to_parquet(folder / files.COLLISIONS, index=False)
+
+
+def _shuffle(folder: Path) -> None:
+    for file in files.STAGE2:
+        pd.read_parquet(folder / file).sample(frac=1, random_state=7).to_parquet(folder / file, index=False)
+
+
+def _add_covariates(folder: Path) -> None:
+    features = pd.read_parquet(folder / files.FEATURES)
+    features[_COVARIATES] = np.random.default_rng(7).normal(size=(len(features), len(_COVARIATES)))
+    features.to_parquet(folder / files.FEATURES, index=False)
+
+
+def _as_csv(source: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    links, traffic, collisions, features = (duckdb.read_parquet(str(source / file)) for file in files.STAGE2)
+    counts = ("collision_count", "fatal_count", "serious_count")
+    joined = traffic.join(links, "link_id").join(features, "link_id").join(collisions, "link_id, year", how="left")
+    filled = ", ".join(f"coalesce({name}, 0) AS {name}" for name in counts)
+    joined.select(f"* REPLACE ({filled})").write_csv(str(folder / "table.csv"))
