@@ -29,7 +29,7 @@ test: env
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
-	$(RUN) pytest --nbval --numprocesses 2 --dist loadgroup
+	$(RUN) pytest --nbval --numprocesses 2 --dist loadscope
 
 bench: env
 	$(call environment,$(PEERS),benchmarks/environment.yml)

@@ -164,7 +164,6 @@ def check_page(page, root, folder):
     assert page.locator("details.code-fold[open]").count() == 0
 
 
-@pytest.mark.xdist_group("default site")
 def test_the_default_site_renders_cleanly_and_says_that_it_is_simulated(default_site):
     folder, log = default_site
     assert faults(folder, log) == []
@@ -179,7 +178,6 @@ def test_the_default_site_renders_cleanly_and_says_that_it_is_simulated(default_
     assert all(re.search(rf"Section\W+(nbsp;)?1\.{n}<", zero_page) for n in (3, 6, 8))
 
 
-@pytest.mark.xdist_group("default site")
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_default_site_works_offline_in_a_browser(default_site, browse, width):
     for page, root in browse(default_site[0], width):
@@ -189,7 +187,6 @@ def test_the_default_site_works_offline_in_a_browser(default_site, browse, width
             page.locator(".search-result-doc", has_text="Model checks").first.wait_for()
 
 
-@pytest.mark.xdist_group("own site")
 def test_an_analysts_labels_stay_text(own_site, browse):
     folder, log, _ = own_site
     assert faults(folder, log) == []
@@ -213,7 +210,6 @@ def test_an_analysts_labels_stay_text(own_site, browse):
     assert all(f">{label}<" in figure for label in LABELS)
 
 
-@pytest.mark.xdist_group("own site")
 def test_the_site_holds_no_local_path_and_no_copy_of_the_input(own_site):
     folder = own_site[0]
     for file in (folder / "_site").rglob("*.*"):
@@ -226,7 +222,6 @@ def test_the_site_holds_no_local_path_and_no_copy_of_the_input(own_site):
             )
 
 
-@pytest.mark.xdist_group("own site")
 def test_new_data_leave_no_old_page_and_broken_prose_is_detected(own_site, tmp_path):
     folder = shutil.copytree(own_site[0], tmp_path / "report")
     spreadsheet(tmp_path / "roads.xlsx", seed=1)

@@ -45,8 +45,8 @@ def headline(study: Study) -> str:
     return (
         f"**The top {TOP_SHARES[0]:.0%} of links ({number(top)} of {number(result.links)}) hold "
         f"{percent(result.top_excess_share, 0)} of the excess collisions.** The first is link {label(first.link)}, "
-        f"with {number(first.observed)} observed, {number(first.predicted, 1)} predicted and {number(first.expected, 1)} "
-        f"expected (SD {number(first.sd, 1)})."
+        f"with {number(first.observed)} observed, {number(first.predicted, 1)} predicted and "
+        f"{number(first.expected, 1)} expected (SD {number(first.sd, 1)})."
     )
 
 
