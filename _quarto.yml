@@ -42,4 +42,5 @@ format:
     toc: true
     grid:
       body-width: 900px
+      margin-width: 200px
     number-depth: 2

@@ -5,7 +5,8 @@ function Div(block)
   block:walk({ Span = function(span)
     if not note and span.classes:includes("unavailable") then note = span end
   end })
-  return note and pandoc.Para({ note }) or block.content
+  -- The note changes class, so that it does not also shrink a block around this one.
+  return note and pandoc.Para({ pandoc.Span(note.content, { class = "omitted" }) }) or block.content
 end
 
 -- An `.if-available` aside is dropped instead.

@@ -18,10 +18,8 @@ _EVENT = r"(crash(es)?|collisions?|accidents?)"
 _DERIVED = r"\b(avg|average|mean|rate|per|pct|percent|log|ln)\b"
 # For each role, patterns on a header's words from the surest down. Only a lone match is proposed.
 _PATTERNS = {
-    "link": (
-        r"((link|segment|seg|section|sec|site|road) ?)?(id|key)|link|segment|section",
-        r".*\b(link|seg(ment)?|sec(tion)?) (id|key|no|number)",
-    ),
+    # One pattern, since a bare ID beside a segment id may be only a row counter.
+    "link": (r"id|key|link|segment|section|(.* )?(link|seg(ment)?|sec(tion)?|site|road) ?(id|key|no|number)",),
     "year": (r"year|yr|calendar year",),
     "collisions": (
         rf"((total|all|n|no|num|number)( of)? )?{_EVENT}( ?(count|tot|total))?",
@@ -78,7 +76,7 @@ def _table_settings(data: Path) -> list[str]:
         else:
             lines.append(f"  # {role}:  # optional; {options}")
     unit = stated_length_unit(mapped.get("length", ""))
-    lines.append(f"length_unit: {unit}" if unit else "length_unit:  # TODO: km, mi or m; the header does not say")
+    lines.append(f"length_unit: {unit}" if unit else "length_unit:  # TODO: km, mi, m or ft; the header does not say")
     if "speed_limit" in mapped:
         stated = re.search(r"\b(?:(mph)|km h|kmh|kph)\b", words(mapped["speed_limit"]))
         lines.append(f"speed_unit: {stated[1] or 'km/h'}" if stated else "speed_unit:  # TODO: mph or km/h")

@@ -14,7 +14,7 @@ from analysis.errors import InputError, nearest
 REQUIRED_ROLES = ("collisions", "aadt", "length")
 OPTIONAL_ROLES = ("link", "year", "road_class", "form_of_way", "is_trunk", "is_primary")
 ROLES = (*REQUIRED_ROLES, *OPTIONAL_ROLES, "speed_limit", "fatal", "serious", "years")
-KM_PER_UNIT = {"km": 1.0, "mi": 1.609344, "m": 0.001}
+KM_PER_UNIT = {"km": 1.0, "mi": 1.609344, "m": 0.001, "ft": 0.0003048}
 _CHOICES = {"length_unit": tuple(KM_PER_UNIT), "speed_unit": ("mph", "km/h"), "decimal": (".", ",")}
 
 
@@ -24,7 +24,7 @@ class Settings(msgspec.Struct, frozen=True):
     data: str | None = None
     sheet: str | None = None
     columns: dict[str, str] = {}
-    length_unit: Literal["km", "mi", "m"] | None = None
+    length_unit: Literal["km", "mi", "m", "ft"] | None = None
     speed_unit: Literal["mph", "km/h"] | None = None
     decimal: Literal[".", ","] | None = None
     years_per_row: Annotated[float, msgspec.Meta(gt=0, le=limits.YEARS)] = 1.0

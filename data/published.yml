@@ -25,6 +25,6 @@ open_road_risk:
   ksi_share_by_mph: {20: 0.188, 30: 0.205, 40: 0.204, 50: 0.244, 60: 0.264, 70: 0.204}
 
 # As reported by Open Road Risk, not checked against the papers. Keys are those of references.bib.
-chengye2013: {alpha: 0.183, alpha_by_ramp_type: [0.106, 0.130], traffic_exponent: 2.0}
+chengye2013: {alpha: 0.183, alpha_by_ramp_type: [0.106, 0.130]}
 alomari2021: {k: [0.29, 1.37], traffic_exponents: [0.39, 1.07]}
 pew2020: {intersections: 1738, zero_check: {ZIP: 0.21, ZINB: 0.50, NB-Lindley: 0.86}}

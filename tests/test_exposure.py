@@ -147,3 +147,21 @@ def test_exponents_that_differ_by_class_call_for_the_split():
     steep, flat = networks.table(1, links=1500, traffic=1.3), networks.table(2, links=1500, traffic=0.5)
     rows = pd.concat([steep.assign(road_class="Motorway"), flat.assign(road_class="Lane", link=flat.link + 9000)])
     assert networks.study(rows).specifications().recommended("glm") == "split"
+
+
+def test_severe_over_prediction_is_not_mistaken_for_too_little_data():
+    rows = networks.table(links=1000, years=1, rate=0.1).drop(columns="fatal")
+    rows.loc[rows.aadt > rows.aadt.quantile(0.9), "collisions"] = 0
+    assert "over-predicted?** Yes." in report.busy_roads(networks.study(rows))
+
+
+def test_every_specification_gives_a_class_without_collisions_the_pooled_rate():
+    steep, flat = networks.table(1, links=500, traffic=1.4), networks.table(2, links=500, traffic=0.5)
+    rows = pd.concat([steep.assign(road_class="Steep"), flat.assign(road_class="Flat", link=flat.link + 9000)])
+    rows.loc[rows.link <= 30, ["road_class", "collisions", "fatal", "serious"]] = ["Rare", 0, 0, 0]
+    frame = networks.frame_of(rows)
+    totals = {
+        name: model.predict(frame.group("road_class", "Rare")[0]).sum()
+        for name, model in specifications.fit_glms(frame).items()
+    }
+    assert list(totals.values()) == pytest.approx([totals["fixed"]] * 5, rel=0.3)

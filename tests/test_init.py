@@ -72,3 +72,9 @@ def test_the_readme_takes_montana_to_the_examples_settings(real_data):
     assert Study(settings).run.id == Study("montana.yml").run.id
     groups = Study(settings).exposure_scaling().groups
     assert groups.intercept[0] == pytest.approx(0.166013, abs=1e-4)
+
+
+def test_a_row_counter_is_not_taken_for_the_link_id():
+    settings, text = proposed(["ID", "Route Segment ID", "Crashes", "AADT", "km"])
+    assert "link" not in settings.columns
+    assert 'perhaps "ID" or "Route Segment ID"' in text

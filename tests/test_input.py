@@ -79,6 +79,21 @@ SAVED_AS = {
     "totals labelled in a number column": csv() + ",Grand total," + TOTALS,
     "unlabelled totals": csv() + ",," + TOTALS,
     "totals of every column": csv() + ",".join(map(str, CLEAN.drop(columns="Class").sum())) + ",\n",
+    "yearly totals, labelled": csv() + "".join(f"Total {y},{y},9,5000,30,\n" for y in (2012, 2013)),
+    "yearly totals, unlabelled": csv()
+    + csv(
+        CLEAN.groupby("Year", as_index=False)[["Crashes", "Length"]]
+        .sum()
+        .assign(AADT=5000)
+        .reindex(columns=list(CLEAN)),
+        header=False,
+    ),
+    "running subtotals": csv(CLEAN[:0])
+    + "".join(
+        csv(part, header=False) + f",,{part.Crashes.sum()},,{part.Length.sum()},\n" for part in (CLEAN[:90], CLEAN[90:])
+    ),
+    "footnote with a comma": csv() + "Source: the county, 2020\n",
+    "a separator ends each data row": csv().replace("\n", ",\n").replace(",\n", "\n", 1),
     "subtotals": csv().replace("\n31,2012", "\n,,50,9000,30.5,A Road Total\n31,2012"),
 }
 
@@ -188,6 +203,22 @@ def test_a_bad_value_is_named_with_its_file_column_and_row(column, value, messag
         load(changed(column, value)).account()
 
 
+def test_a_category_that_begins_with_total_is_not_a_totals_row():
+    assert load(saved(csv(CLEAN.replace({"Motorway": "Total access control"})))).account().rows == len(CLEAN)
+
+
+def test_thousands_and_decimals_that_share_a_mark_ask():
+    path = saved(csv(grouped(","), sep=";", decimal=","))
+    with pytest.raises(InputError, match=r"column 'AADT'.*thousands"):
+        load(path).account()
+    assert_clean(load(path, decimal="."))
+
+
+def test_words_in_the_speed_limit_matter_only_to_severity():
+    rows = networks.table(rate=2).replace({"speed_limit": {30: "30 mph", 50: "Variable", 70: "70"}})
+    assert networks.study(rows).severity().table.speed_limit.tolist() == [30, 70]
+
+
 def test_a_number_that_could_be_read_two_ways_asks():
     path = saved(csv(grouped(".").assign(Length=1 + CLEAN.index % 3), sep=";"))
     with pytest.raises(InputError, match=r"column 'AADT'.*could be a decimal or a number of thousands"):
@@ -224,6 +255,9 @@ def test_a_number_that_could_be_read_two_ways_asks():
         (CLEAN, {"covariates": ["crashes"]}, "derived from the collisions"),
         (CLEAN.assign(AADT=0), {}, "no usable rows: 180 with no positive AADT"),
         (CLEAN[:0], {}, "no rows"),
+        (CLEAN, {"years_per_row": 3}, "overlap"),
+        (CLEAN.assign(**{"Site ID": CLEAN["Site ID"].where(CLEAN.Year == 2012)}), {}, "no id in 120 rows"),
+        (CLEAN.assign(Length_ft=1), {"columns": HEADERS | {"length": "Length_ft"}}, "says ft"),
     ],
 )
 def test_mistakes_are_caught(rows, settings, message):

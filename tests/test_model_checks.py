@@ -23,8 +23,8 @@ from analysis.report import equation, families
     ],
 )
 def test_the_planted_family_is_recommended(name, truth):
-    frames = (networks.frame(seed, links=1000, rate=3, **truth) for seed in range(30))
-    assert np.mean([comparison.held_out(frame, "fixed_offset", 1).recommended == name for frame in frames]) >= 0.9
+    studies = (networks.study(networks.table(seed, links=1000, rate=3, **truth)) for seed in range(30))
+    assert np.mean([families.choice(study)[0] == name for study in studies]) >= 0.9
 
 
 def test_classes_that_differ_get_their_own_fits():
@@ -141,7 +141,7 @@ def test_the_cure_test_catches_a_wrong_traffic_exponent():
 
 @pytest.mark.parametrize("truth", [{"alpha": 0.7, "alpha_slope": -1, "traffic": 0.6}, {"alpha": 0.4, "pi": 0.3}])
 def test_the_printed_equation_reproduces_the_predictions(truth):
-    study = networks.study(networks.table(links=1000, rate=3, **truth), years_per_row=2)
+    study = networks.study(networks.table(links=1000, rate=3, **truth).eval("year = 2 * year - 2014"), years_per_row=2)
     text, rows = (
         equation.recommended(study).replace("−", "-").replace("\\[", "[").replace("\\]", "]"),
         study.frame.to_pandas(),
@@ -156,3 +156,11 @@ def test_the_printed_equation_reproduces_the_predictions(truth):
     mean *= np.exp(float(b) * (rows.year - int(origin)))
     assert mean.to_numpy() == pytest.approx(study.model().predict(study.frame), rel=2e-3)
     assert ("\\pi =" in text) == ("pi" in truth)
+
+
+def test_a_total_that_strays_is_reported_and_one_that_holds_is_not():
+    rows = networks.table(links=1000, rate=1, alpha=1).drop(columns="fatal")
+    assert families.total(networks.study(rows)) == ""
+    saturating = np.random.default_rng(0).negative_binomial(1, 1 / (1 + 3 * rows.truth.clip(upper=1) ** 3))
+    capped = networks.study(rows.assign(collisions=saturating))
+    assert "more collisions in all than were observed" in families.verdict(capped)

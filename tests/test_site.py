@@ -195,6 +195,7 @@ def test_an_analysts_labels_stay_text(own_site, browse):
         if page.url.endswith("exposure-scaling.html"):
             assert set(page.locator("#tbl-beta-class tbody td:first-child").all_inner_texts()) == set(LABELS)
             assert "Supply a form_of_way column" in page.inner_text("main")
+            assert page.locator("#tbl-beta-form").count() == 0
         if page.url.endswith("network-screening.html"):
             links = page.locator("#tbl-top tbody td:nth-child(2)").all_inner_texts()
             assert len(links) == 20

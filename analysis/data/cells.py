@@ -76,7 +76,7 @@ class Cells:
     file: str
     columns: dict[str, pa.ChunkedArray]
     first_row: int = 1  # as the user's own program would number it
-    decimal: str | None = None  # stated by the user, or certain from the format
+    decimal: str | None = None  # stated by the user, for columns that do not show it
     comma_separated: bool = False
     identifiers: Sequence[str] = ()  # columns that tell rows apart in messages
     ignored: Array | None = None  # a mask of the rows that are not roads
@@ -122,7 +122,7 @@ class Cells:
         if is_text(column):
             if name not in self._parsed:
                 text = as_text(column)
-                decimal = self.decimal or numbers.decimal_mark(text) or self._settle_mark(name, text, whole)
+                decimal = numbers.decimal_mark(text) or self.decimal or self._settle_mark(name, text, whole)
                 chunks = [numbers.parse(chunk, decimal) for chunk in text.chunks]
                 self._parsed[name] = pa.chunked_array(chunks, pa.float64()).to_numpy()
             return self._parsed[name]
@@ -135,10 +135,10 @@ class Cells:
         example = numbers.first_marked(text)
         if example is None:
             return "."
-        if len(self._marks_shown) == 1:
-            return next(iter(self._marks_shown))
-        if self.comma_separated and not self._marks_shown and (whole or "." in example):
-            return "."
+        shown = self._marks_shown or ({"."} if self.comma_separated and (whole or "." in example) else set())
+        # Traffic of 7,819 beside a length of 0,43 is more likely thousands in another style than a decimal.
+        if len(shown) == 1 and not (whole and min(shown) in example):
+            return min(shown)
         raise InputError(
             f"{self.file}, column '{name}': '{example}' could be a decimal or a number of thousands. "
             'Add  decimal: "."  or  decimal: ","  to the settings.'
@@ -175,9 +175,11 @@ class Cells:
         return values
 
     def speeds(self, name: str) -> Array:
-        """Speed limits, NaN where there is none."""
-        values = self.numbers(name)
-        return np.where(values > 0, values, np.nan).astype(np.float32)
+        """Speed limits, NaN where there is none or it is a word such as 'variable'."""
+        if is_text(column := self.columns[name]):
+            self.columns[name] = pc.replace_substring_regex(column, r"(?i)\s*(mph|km/?h|kph)\s*$", "")
+        values = self.parse(name)
+        return np.where((values > 0) & (values < 1000), values, np.nan).astype(np.float32)
 
     def ksi(self, fatal: str, serious: str, total: str) -> Array:
         """Fatal plus serious collisions, UNKNOWN where either is blank."""

@@ -26,6 +26,10 @@ from analysis.errors import InputError, nearest
 _HEADER_WITHIN_ROWS = 50
 _CHUNK_BYTES = 2**20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_UNREADABLE = (
+    *(pa.ArrowException, CalamineError, zipfile.BadZipFile, zlib.error, csv.Error),
+    *(OSError, EOFError, UnicodeError),
+)
 
 Score = Callable[[Sequence[str]], int]  # how much a row looks like the header
 
@@ -49,14 +53,12 @@ def _header_at(rows: Sequence[Sequence[str]], score: Score) -> int:
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def reading(name: str, remedy: str = "") -> Iterator[None]:
     """Turn a library's complaint about a file into one that names the file."""
     try:
         yield
-    except (pa.ArrowException, CalamineError, zipfile.BadZipFile, zlib.error, csv.Error) as error:
-        raise InputError(f"{name} cannot be read: {error}") from None
-    except (OSError, EOFError, UnicodeError) as error:
-        raise InputError(f"{name} cannot be read: {error}") from None
+    except _UNREADABLE as error:
+        raise InputError(f"{name} cannot be read: {error}\n{remedy}".strip()) from None
 
 
 def open_table(path: Path, score: Score, sheet: str | None = None) -> Table:
@@ -203,6 +205,9 @@ class Delimited:
             raise InputError(f"{self.name} is empty.")
         self._header_at = _header_at([row for row, _ in records], score)
         self.headers, self._lines_before_data = records[self._header_at]
+        first = next((row for row, _ in records[self._header_at + 1 :] if any(row)), [])
+        if not any(first[len(self.headers) :]):  # some programs end each data row with a separator
+            self.headers += first[len(self.headers) :]
 
     def _open(self) -> Any:
         return gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
@@ -223,7 +228,8 @@ class Delimited:
     def read(self, wanted: Iterable[str]) -> Cells:
         positions = {name: str(at) for name, at in find_columns(self.headers, wanted, self.name).items()}
         used = list(dict.fromkeys(positions.values()))
-        with reading(self.name), self._open() as file:
+        remedy = "Each row needs as many cells as the header, with quotes round any that hold the separator."
+        with reading(self.name, remedy), self._open() as file:
             table = pyarrow.csv.read_csv(
                 file,
                 pyarrow.csv.ReadOptions(
@@ -247,4 +253,5 @@ class Delimited:
     def _ragged(self, row: Any) -> str:
         """Blank lines and footnotes hold no road. Any other row of the wrong width is an error."""
         blank = not row.text.strip(f'{self.delimiter} \t"')
-        return "skip" if blank or (row.actual_columns == 1 and row.text.count(" ")) else "error"
+        is_note = " " in row.text and (row.actual_columns == 1 or re.match(r'"?\w+( \w+)?: ', row.text))
+        return "skip" if blank or is_note else "error"

@@ -131,6 +131,7 @@ def assemble(source: Source) -> Network:
     years = _add_time(columns, levels)
     _zero_one_as_flags(columns, levels)
     frame = Frame(columns, levels, len(starts))
+    _refuse_overlap(frame, source.name)
     zeros = len(frame) - np.count_nonzero(frame["collisions"])
     shortest, longest = np.exp(frame.span("log_years")).round(6).tolist()
     account = Account(
@@ -244,6 +245,19 @@ def _add_time(columns: dict[str, Array], levels: dict[str, tuple[str, ...]]) -> 
             columns[name], levels[name] = flag.view(np.int8), ("no", "yes")
     year[flags["year_unknown"]] = years[0] if years else 0
     return years
+
+
+def _refuse_overlap(frame: Frame, name: str) -> None:
+    """Yearly rows that each claim several years would make every rate too low."""
+    if "year" in frame and frame.span("log_years")[1] > 0:
+        periods, gaps = np.exp(frame["log_years"]), np.diff(frame["year"])
+        overlap = (np.diff(frame["link"]) == 0) & (gaps > 0) & (gaps < np.minimum(periods[1:], periods[:-1]) - 0.5)
+        if overlap.any():
+            at = overlap.argmax()
+            raise InputError(
+                f"{name}: a link has rows for {frame['year'][at]} and {frame['year'][at + 1]} that overlap, since "
+                f"each is said to cover {periods[at]:g} years. 'years_per_row' and 'years' are the period of one row."
+            )
 
 
 def _zero_one_as_flags(columns: dict[str, Array], levels: dict[str, tuple[str, ...]]) -> None:

@@ -6,17 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from analysis.data import formats
 from analysis.data.cells import Cells, as_text, distinct, is_text, spelling_key
 from analysis.data.frame import COVARIATE, Array
 from analysis.data.network import Exclusion, Network, Source, Values, assemble, checked_km, refuse_outcomes
+from analysis.data.totals import not_roads
 from analysis.errors import InputError
 from analysis.settings import KM_PER_UNIT, REQUIRED_ROLES, ROLES, Settings
 
-_TOTAL = r"^((grand|sub)[ -]?)?(totals?|sum):?$|\stotal$"
-_UNIT_WORDS = {"km": "kms?|kilomet(re|er)s?", "mi": "mi|miles?", "m": "m|met(re|er)s?"}
+_UNIT_WORDS = {"km": "kms?|kilomet(re|er)s?", "mi": "mi|miles?", "m": "m|met(re|er)s?", "ft": "ft|feet|foot"}
 
 
 def words(header: str) -> str:
@@ -49,7 +48,7 @@ def _roles(table: formats.Table, settings: Settings) -> dict[str, str]:
             found = ", ".join(table.headers[:30])
             raise InputError(f"Under 'columns', say which column of {table.name} holds '{role}'. It has: {found}.")
     if settings.length_unit is None:
-        raise InputError(f"Set 'length_unit' to km, mi or m: the unit of '{roles['length']}' is never assumed.")
+        raise InputError(f"Set 'length_unit' to km, mi, m or ft: the unit of '{roles['length']}' is never assumed.")
     if (stated := stated_length_unit(roles["length"])) not in (None, settings.length_unit):
         raise InputError(f"'length_unit' is {settings.length_unit}, but the header '{roles['length']}' says {stated}.")
     refuse_outcomes(settings.covariates, [roles[r] for r in ("collisions", "fatal", "serious") if r in roles])
@@ -67,7 +66,7 @@ def _source(cells: Cells, roles: dict[str, str], settings: Settings) -> Source:
     cells.identifiers = [roles[role] for role in ("link", "year") if role in roles]
     if not len(cells):
         raise InputError(f"{cells.file} has a header but no rows.")
-    blank, totals = _not_roads(cells, roles)
+    blank, totals = not_roads(cells, roles)
     cells.ignored = blank | totals
     unit = str(settings.length_unit)
     per_row: dict[str, Values] = {
@@ -96,28 +95,8 @@ def _links(cells: Cells, name: str | None, ordinal: Array) -> tuple[Array, pa.Ar
     column = cells.columns[name]
     link, ids = distinct(as_text(column) if is_text(column) else column)
     unnamed = np.flatnonzero(ids.is_null().to_numpy(zero_copy_only=False)[link])
+    if len(cells.identifiers) > 1 and cells.ignored is not None and (~cells.ignored[unnamed]).sum() > ordinal[-1] / 10:
+        cells.refuse(np.isin(np.arange(len(cells)), unnamed), name, "no id", "Write the id on each of a link's years.")
     link[unnamed] = len(ids) + np.arange(len(unnamed))
     made_up = pa.array([f"(no id, row {place})" for place in ordinal[unnamed]], pa.string())
     return link, pa.concat_arrays([ids.fill_null(""), made_up])
-
-
-def _not_roads(cells: Cells, roles: dict[str, str]) -> tuple[Array, Array]:
-    """Masks of the blank rows and of the totals rows."""
-    blank, totals = np.ones(len(cells), bool), np.zeros(len(cells), bool)
-    for column in cells.columns.values():
-        if not is_text(column):
-            blank &= pc.is_null(column, nan_is_null=True).to_numpy()
-            continue
-        text = as_text(column)
-        blank &= text.is_null().to_numpy()
-        totals |= pc.match_substring_regex(text, _TOTAL, ignore_case=True).fill_null(False).to_numpy()
-    # An unlabelled total stands first or last, and adds up the other rows.
-    rows = np.flatnonzero(~blank & ~totals)
-    if len(rows) > 3:
-        count, aadt = (cells.parse(roles[role], whole=True) for role in ("collisions", "aadt"))
-        length = cells.parse(roles["length"])
-        for at, others in ((rows[-1], rows[:-1]), (rows[0], rows[1:])):
-            if count[at] == np.nansum(count[others]) > 0:
-                is_measured = 0 < length[at] < np.inf and 0 < aadt[at] < np.inf
-                totals[at] = not is_measured or np.isclose(length[at], np.nansum(length[others]), rtol=0.01)
-    return blank, totals

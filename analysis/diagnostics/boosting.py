@@ -6,9 +6,9 @@ import numpy as np
 import xgboost
 
 from analysis.data.frame import Array, Frame
-from analysis.data.network import STRATA
 from analysis.data.sample import generator, link_folds
 from analysis.errors import Unavailable
+from analysis.models.design import predictors
 
 _MOST_ROWS = 400_000
 _MOST_TREES, _PATIENCE = 200, 8
@@ -40,8 +40,7 @@ class Trees:
     @classmethod
     def fit(cls, rows: Frame, margin: Array, with_exposure: bool, seed: int) -> "Trees":
         """Boost until a fifth of the training links, set aside for the purpose, stop improving."""
-        names = [*STRATA, "log_km", "log_aadt", "year", "covid", "year_unknown", *rows.covariates]
-        features = [name for name in names if name in rows] + ["log_exposure"] * with_exposure
+        features = predictors(rows) + ["log_exposure"] * with_exposure
         weight, collisions = rows["weight"], rows["collisions"]
         level = float(np.log((weight * collisions).sum() / (weight * np.exp(margin)).sum()))
         kinds = ["c" if len(rows.levels.get(name, ())) > 2 else "q" for name in features]

@@ -50,7 +50,9 @@ def table(models: list[tuple[str, str]], totals: Array, cuts: dict[str, Array], 
     bins = pd.DataFrame(np.hstack(list(totals)).T, columns=_SUMS).query("predicted > 0")
     ratio = bins.observed / bins.predicted
     squares = (bins.oo - 2 * ratio * bins.op + ratio**2 * bins.pp).clip(0)
-    enough = (bins.links >= FEWEST_CLUSTERS) & (bins.observed >= FEWEST_EVENTS)
+    # A handful of collisions cannot show their own variance, so it is at least what the prediction implies.
+    squares = squares.where(bins.observed >= FEWEST_EVENTS, np.maximum(squares, bins.predicted))
+    enough = (bins.links >= FEWEST_CLUSTERS) & (np.maximum(bins.observed, bins.predicted) >= FEWEST_EVENTS)
     results = bins[["links", "observed", "predicted"]].assign(
         mean=bins["mean"] / bins.rows, ratio=ratio, se=(np.sqrt(squares) / bins.predicted).where(enough)
     )

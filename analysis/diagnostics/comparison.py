@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Array, Frame
+from analysis.data.frame import LOG_EXPOSURE_UNIT, Array, Frame
 from analysis.data.sample import splits
 from analysis.diagnostics.inference import ratio, too_little, total_and_se
 from analysis.diagnostics.zeros import check_zeros
 from analysis.errors import Unavailable
 from analysis.models.design import Term
 from analysis.models.families import ALPHA
-from analysis.models.fitted import ByClass, Fit, Model
+from analysis.models.fitted import MEAN, ByClass, Fit, Model
 from analysis.models.fitting import MODELS, Fits
 from analysis.models.solver import Evaluation
 
@@ -36,10 +36,6 @@ class HeldOut:
     def tied(self) -> list[str]:
         """The models within two paired standard errors of the best, simplest first."""
         return list(self.scores.index[self.scores.behind_best <= 2 * self.scores.behind_best_se + _TIE])
-
-    @property
-    def recommended(self) -> str:
-        return self.tied[0]
 
 
 def available(frame: Frame) -> list[str]:
@@ -103,7 +99,7 @@ class Equation:
     """A fitted model with all that is needed to apply it, and the data it rests on."""
 
     classes: tuple[str, ...]  # that it holds for; none means all
-    terms: pd.DataFrame  # predictor, name, variable, factor, level, origin, estimate, se_clustered
+    terms: pd.DataFrame  # with the offset added in, so that log_aadt and log_km are the exponents
     alpha: float
     pi: float
     reference: dict[str, str]  # the level of each factor that the constant stands for
@@ -116,6 +112,9 @@ def equations(model: Model, frame: Frame) -> list[Equation]:
     for fit, rows, _ in model.parts(frame):
         terms = [(predictor, term.name, *term, *fit.coefficient(term, predictor)[::2]) for predictor, term in fit.terms]
         columns = ["predictor", "name", *Term._fields, "estimate", "se_clustered"]
+        table = pd.DataFrame(terms, columns=columns).astype({"origin": float})
+        offset = {"intercept": LOG_EXPOSURE_UNIT, "log_aadt": 1, "log_km": 1}
+        table["estimate"] += table["name"].map(offset).fillna(0) * (table.predictor == MEAN)
         design = fit.designs[0]
         named = {*design.terms, *design.redundant, *(term for term, _ in design.empty)}
         reference = {
@@ -126,7 +125,7 @@ def equations(model: Model, frame: Frame) -> list[Equation]:
         found.append(
             Equation(
                 tuple(rows.present("road_class")) if isinstance(model, ByClass) else (),
-                pd.DataFrame(terms, columns=columns).astype({"origin": float}),
+                table,
                 *(fit.alpha, fit.pi, reference),
                 tuple(term.name for term, _ in design.empty if term.within(rows)),
                 {variable: rows.span(variable) for variable in variables},
@@ -146,5 +145,7 @@ def prediction_shift(models: Mapping[str, Model], recommended: Model, frame: Fra
             theirs = frame.by_link(model.predict(frame))
             shared = (our_top & (theirs >= np.partition(theirs, -top)[-top])).sum() / our_top.sum()
             shifts = np.quantile(np.abs(theirs[used] / ours[used] - 1), [0.5, 0.95])
-            rows[name] = (ratio(theirs.sum(), ours.sum()), *shifts, shared)
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["total", "median", "p95", "top_shared"])
+            rows[name] = (ratio(theirs.sum(), frame.collisions), *shifts, shared)
+    return pd.DataFrame.from_dict(
+        rows, orient="index", columns=["predicted_over_observed", "median", "p95", "top_shared"]
+    )

@@ -7,8 +7,7 @@ import pandas as pd
 
 from analysis import parallel
 from analysis.data.frame import Array, Frame
-from analysis.diagnostics.inference import Z95
-from analysis.models.fitted import Fit, Model
+from analysis.models.fitted import Z95, Fit, Model
 from analysis.models.solver import Evaluation
 
 PIT_BINS = 10

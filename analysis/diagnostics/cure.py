@@ -7,8 +7,8 @@ import pandas as pd
 
 from analysis.data.frame import Array, Frame
 from analysis.data.sample import generator
-from analysis.diagnostics.inference import LEVEL, Z95, Residuals, adjusted_totals
-from analysis.models.fitted import Model
+from analysis.diagnostics.inference import LEVEL, Residuals, adjusted_totals
+from analysis.models.fitted import Z95, Model
 from analysis.models.solver import Evaluation
 
 AXES = ("log_aadt", "log_km", "log_mean")

@@ -132,5 +132,5 @@ def downsampling(frame: Frame, seed: int) -> pd.DataFrame:
         totals = fit.total(frame, lambda block: (block.mean.sum(), np.exp(-block.mean).sum()))
         predicted, expected = totals if fit.converged else (np.nan, np.nan)
         zero_share = 1 - len(sample.nonzero) / len(sample)
-        rows.append((name, len(sample), zero_share, predicted / frame.collisions, expected - zeros))
-    return pd.DataFrame(rows, columns=["sample", "rows", "zero_share", "predicted_over_observed", "zeros_error"])
+        rows.append((name, len(sample), zero_share, predicted / frame.collisions, zeros - expected))
+    return pd.DataFrame(rows, columns=["sample", "rows", "zero_share", "predicted_over_observed", "zero_gap"])

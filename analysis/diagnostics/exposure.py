@@ -18,7 +18,7 @@ from analysis.models.fitting import Fits
 GROUPINGS = ("road_class", "form_of_way")
 JOINT, APART = ("log_exposure",), ("log_aadt", "log_km")
 _FEWEST_LINKS_WITH_COLLISIONS = 5
-_CURVE_BINS = 8
+_CURVE_BINS, _ROWS_PER_BIN = (4, 16), 25  # with a collision
 _COLUMNS = (
     *(
         "grouping",
@@ -98,7 +98,8 @@ def group_exponents(rows: Frame) -> dict[str, Any]:
 
 def _binned(rows: Frame, exponents: dict[str, Any]) -> pd.DataFrame:
     """Observed annual rates in bins that hold equal shares of the rows with a collision."""
-    edges = quantile_edges(rows.nonzero["log_exposure"], _CURVE_BINS)
+    count = int(np.clip(len(rows.nonzero) // _ROWS_PER_BIN, *_CURVE_BINS))
+    edges = quantile_edges(rows.nonzero["log_exposure"], count)
     size, beta = len(edges) + 1, exponents["beta"]
 
     def sums(block: Frame) -> tuple[Any, ...]:

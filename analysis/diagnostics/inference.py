@@ -12,7 +12,6 @@ from analysis.models.solver import Evaluation
 
 LEVEL = 0.01  # of every test that decides a verdict
 CRITICAL_Z = float(-special.ndtri(LEVEL / 2))
-Z95 = float(-special.ndtri(0.025))
 FEWEST_LINKS, FEWEST_EVENTS = 30, 10
 
 

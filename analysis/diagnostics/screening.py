@@ -99,6 +99,7 @@ class Screening:
     top: pd.DataFrame
     plotted: pd.DataFrame  # links with a collision, evenly spaced down the ranking
     weight_quantiles: tuple[float, float, float]  # 5%, median, 95%
+    predicted_over_observed: float
     top_excess_share: float  # of all positive excess, on the top 1% of links
 
     @classmethod
@@ -110,12 +111,13 @@ class Screening:
         share = ratio(excess[: top_count(TOP_SHARES[0], len(table))].sum(), excess.sum())
         low, median, high = table.weight.quantile([0.05, 0.5, 0.95])
         return cls(
-            len(table),
-            ranked.dispersion,
-            table.head(TOP_LINKS),
-            plotted.drop(columns="link"),
-            (low, median, high),
-            share,
+            links=len(table),
+            dispersion=ranked.dispersion,
+            top=table.head(TOP_LINKS),
+            plotted=plotted.drop(columns="link"),
+            weight_quantiles=(low, median, high),
+            predicted_over_observed=ratio(table.predicted.sum(), table.observed.sum()),
+            top_excess_share=share,
         )
 
 

@@ -1,8 +1,8 @@
 """Ways of entering exposure, each as a GLM and as trees, compared on held-out links."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,13 +32,15 @@ Predictors = dict[tuple[str, str], Callable[[Frame], Array]]
 @dataclass(frozen=True)
 class Specifications:
     links: int  # held out
-    scores: pd.DataFrame  # learner, specification, deviance, gain, gain_se, and the gap to the best
+    scores: pd.DataFrame  # learner, specification, deviance, gain, gain_se, and gaps to the best and to the GLM
     calibration: pd.DataFrame  # observed / predicted for each model, by exposure, traffic and class
     response: pd.DataFrame  # predicted collisions, relative to now, when traffic is scaled
 
     def recommended(self, learner: str) -> str | None:
         """The simplest remedy that beats the fixed offset and is not beaten by another."""
         rows = self.scores[(self.scores.learner == learner) & self.scores.specification.isin(SPECIFICATIONS)]
+        if "road_class" not in set(self.calibration.axis):
+            rows = rows[rows.specification != "per_class"]
         clear = rows[(rows.gain > CRITICAL_Z * rows.gain_se) & (rows.gain > 1e-6)]
         if clear.empty:
             return None
@@ -70,10 +72,18 @@ def _coefficients(fit: Fit, label: str | None = None) -> Offset:
 def _class_power_laws(train: Frame, own: dict[str, Frame]) -> Offset:
     """a + β log E for each class. One too small for its own takes that of all roads."""
     laws = {label: law for label, rows in own.items() if (law := power_law(rows, JOINT)).converged}
-    pooled = cache(lambda: power_law(train, JOINT))
     if not laws:
-        return _coefficients(pooled())
-    return sum((_coefficients(laws.get(label) or pooled(), label) for label in train.levels["road_class"]), ())
+        return _coefficients(power_law(train, JOINT))
+    own_laws = (part for label, law in laws.items() for part in _coefficients(law, label))
+    return (*own_laws, *_borrowed(train, laws, JOINT))
+
+
+def _borrowed(train: Frame, own: Container[str], variables: tuple[str, ...]) -> Offset:
+    """The power law of all roads, for each class that has none of its own."""
+    if not (small := [label for label in train.levels["road_class"] if label not in own]):
+        return ()
+    pooled = power_law(train, variables)
+    return tuple(part for label in small for part in _coefficients(pooled, label))
 
 
 def _class_slopes(train: Frame, own: dict[str, Frame]) -> tuple[list[Term], Offset]:
@@ -81,9 +91,7 @@ def _class_slopes(train: Frame, own: dict[str, Frame]) -> tuple[list[Term], Offs
     if not own:
         return [Term(variable) for variable in APART], ()
     slopes = [Term(variable, "road_class", label) for label in own for variable in APART]
-    pooled = cache(lambda: power_law(train, APART))
-    small = [label for label in train.levels["road_class"] if label not in own]
-    return slopes, sum((_coefficients(pooled(), label)[1:] for label in small), ())
+    return slopes, _borrowed(train, own, APART)
 
 
 def fit_specifications(train: Frame, seed: int) -> Predictors:
@@ -166,6 +174,6 @@ def _scores(by_link: dict[tuple[str, str], Array]) -> pd.DataFrame:
         rivals = [by_link[learner, other] for other in SPECIFICATIONS]
         best = rivals[np.nanargmin([rival.sum() for rival in rivals])]
         gain, behind = total_and_se(by_link[learner, "fixed"] - deviance), total_and_se(deviance - best)
-        rows.append((learner, name, deviance.sum(), *gain, *behind))
+        rows.append((learner, name, deviance.sum(), *gain, *behind, *total_and_se(by_link["glm", name] - deviance)))
     columns = ["learner", "specification", "deviance", "gain", "gain_se", "behind_best", "behind_best_se"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=[*columns, "gain_over_glm", "gain_over_glm_se"])

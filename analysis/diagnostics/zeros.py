@@ -13,7 +13,6 @@ from analysis.data.sample import generator
 from analysis.diagnostics.inference import (
     FEWEST_EVENTS,
     LEVEL,
-    Z95,
     Residuals,
     adjusted_totals,
     ratio,
@@ -148,13 +147,6 @@ class CheckedFit:
     alpha: Estimate
     log_likelihood: float
     convergence: Convergence
-
-    @property
-    def alpha_interval(self) -> tuple[float, float]:
-        """95%, symmetric in log α so that it stays positive."""
-        with np.errstate(over="ignore"):
-            factor = np.exp(Z95 * ratio(self.alpha.se_clustered, self.alpha.value))
-        return self.alpha.value / factor, self.alpha.value * factor
 
     @property
     def overdispersed(self) -> bool:

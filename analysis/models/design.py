@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -72,15 +71,19 @@ PERIOD: Offset = ((Term("log_years"), 1.0),)
 EXPOSURE: Offset = ((Term("log_exposure"), 1.0), *PERIOD)
 
 
+def predictors(frame: Frame) -> list[str]:
+    """The columns of the free-exponent mean that `frame` has."""
+    names = [*STRATA, "log_km", "log_aadt", "year", "covid", "year_unknown", *frame.covariates]
+    return [name for name in names if name in frame]
+
+
 @dataclass(frozen=True)
 class Design:
     """Terms to estimate, and an offset of terms whose coefficients are given."""
 
     terms: tuple[Term, ...] = (INTERCEPT,)
     offset: Offset = ()
-    # Levels without a collision have no finite coefficient. Each is kept with the effect
-    # of its factor's other levels pooled, which predicts for links the fit has not seen.
-    empty: Offset = ()
+    empty: Offset = ()  # levels without a collision, which have no finite coefficient
     redundant: tuple[Term, ...] = ()
 
     @classmethod
@@ -106,9 +109,9 @@ class Design:
         """The Stage 2 mean, or the free-exponent mean, with the user's covariates."""
         if mean not in MEANS:
             raise InputError(f"There is no mean '{mean}'. {nearest(mean, MEANS)}")
-        traffic = ["log_aadt"] if mean == FREE_EXPONENTS else []
-        names = [*STRATA, "log_km", *traffic, "year", "covid", "year_unknown", *frame.covariates]
-        return cls.of(frame, [name for name in names if name in frame], EXPOSURE)
+        return cls.of(
+            frame, [name for name in predictors(frame) if name != "log_aadt" or mean != FIXED_OFFSET], EXPOSURE
+        )
 
     def without_redundant(self, frame: Frame) -> Design:
         """Drop each term that earlier terms already determine."""
@@ -136,17 +139,6 @@ class Design:
             else:
                 left -= np.outer(left[at], left[at] / left[at, at])
         return redundant
-
-    def pooling_empty(self, frame: Frame, coefficients: Sequence[float] | Array) -> Design:
-        """The design with each empty level given the average rate of its factor's other levels."""
-        effect = dict(zip(self.terms, coefficients, strict=True))
-
-        def pooled(factor: str) -> float:
-            seen = frame.collisions_by(factor)
-            at_reference = sum(n * np.exp(-effect.get(Term(None, factor, level), 0)) for level, n in seen.items())
-            return math.log(frame.collisions / at_reference) if at_reference > 0 else 0.0
-
-        return replace(self, empty=tuple((term, pooled(str(term.factor))) for term, _ in self.empty))
 
     def dense(self, frame: Frame) -> tuple[Array, Array]:
         """The whole design matrix and the offset, for handing a modest frame to another program."""

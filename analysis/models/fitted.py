@@ -14,12 +14,13 @@ from scipy import special
 
 from analysis import parallel
 from analysis.data.frame import Array, Frame, run_starts
-from analysis.models.design import INTERCEPT, Design, Term
+from analysis.models.design import INTERCEPT, Design, Offset, Term
 from analysis.models.families import ALPHA, PI, Family
 from analysis.models.solver import Evaluation, Maximum, localise
 
 MEAN = "log_mean"
 SCORE_PRODUCTS = "score products"
+Z95 = float(-special.ndtri(0.025))
 FEWEST_CLUSTERS = 10  # below this a clustered standard error is noise, and for two links exactly 0
 
 
@@ -27,6 +28,12 @@ class Estimate(NamedTuple):
     value: float
     se: float = np.nan  # model-based
     se_clustered: float = np.nan
+
+    @property
+    def positive_interval(self) -> tuple[float, float]:
+        """95% and clustered, symmetric in the logarithm so that it stays above 0."""
+        factor = np.exp(min(Z95 * self.se_clustered / self.value, 20)) if self.value > 0 else np.nan
+        return self.value / factor, self.value * factor
 
 
 class Part(NamedTuple):
@@ -106,9 +113,22 @@ class Fit(Model):
         yield Part(self, frame, slice(None))
 
     def for_new_links(self) -> Fit:
+        return self._with_empty(tuple((term, self._pooled_effect(term)) for term, _ in self.designs[0].empty))
+
+    def _with_empty(self, empty: Offset) -> Fit:
         mean, *others = self.designs
-        pooled = mean.pooling_empty(self.frame, self.maximum.theta[: len(mean.terms)])
-        return replace(self, designs=(pooled, *others), maximum=replace(self.maximum, findings={}))
+        return replace(self, designs=(replace(mean, empty=empty), *others), maximum=replace(self.maximum, findings={}))
+
+    def _pooled_effect(self, level: Term) -> float:
+        """The effect with which the fitted rows, were they all of this level, would keep their predicted total."""
+        factor, mean, rows = str(level.factor), self.designs[0], self.frame.pilot or self.frame
+        if all(term.factor != factor for term in (*mean.terms, *dict(mean.offset))):
+            return 0.0
+        code = np.broadcast_to(rows.levels[factor].index(str(level.level)), len(rows))
+        others = self._with_empty(tuple(entry for entry in mean.empty if entry[0].factor != factor))
+        now, relabelled = self.predict(rows), others.predict(rows.assign(**{factor: code}))
+        weight = rows.columns.get("weight", 1) * (now > 1e-50)
+        return float(np.log((weight * now).sum() / (weight * relabelled).sum())) if self.converged else 0.0
 
     def each(self, frame: Frame, work: Callable[[Evaluation], Any]) -> Iterator[Any]:
         return parallel.each(lambda block: work(self._on(block)), localise(self.designs, frame))

@@ -30,6 +30,7 @@ def _exposure_scaling(study: Study) -> Sections:
     }
     return {
         "Verdict": [exposure.verdict(study)],
+        "All roads": [exposure.beta_table(study, "all")],
         **by_group,
         "Traffic and length apart": [exposure.apart_table(study)],
         "Severity": [exposure.severity(study), exposure.severity_table(study)],

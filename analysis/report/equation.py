@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from analysis.data.frame import COVARIATE, LOG_EXPOSURE_UNIT
+from analysis.data.frame import COVARIATE
 from analysis.diagnostics.comparison import Equation
 from analysis.models.families import ALPHA
 from analysis.models.fitted import MEAN
@@ -15,7 +15,7 @@ UNITS = Text(
     "Here μ is the expected number of collisions on a link of *L* km over *T* years, and AADT is in vehicles a day. "
     "Each *x* is the term named in the table: 1 or 0 for a category."
 )
-_POWERS = ("log_aadt", "log_km")  # the offset adds 1 to each of these coefficients
+_POWERS = ("log_aadt", "log_km")
 
 
 @shown
@@ -33,8 +33,8 @@ def _written(equation: Equation) -> str:
         )
     )
     others = mean[mean.factor.notna() | ~mean.variable.isin(_POWERS) & mean.variable.notna()]
-    mantissa, power = f"{np.exp(value['intercept'] + LOG_EXPOSURE_UNIT):.4e}".split("e")
-    traffic, length = (f"{1 + value.get(variable, 0):.4f}".rstrip("0").rstrip(".") for variable in _POWERS)
+    mantissa, power = f"{np.exp(value['intercept']):.4e}".split("e")
+    traffic, length = (f"{value.get(variable, 1):.4f}".rstrip("0").rstrip(".") for variable in _POWERS)
     formula = rf"\mu = {mantissa} \times 10^{{{int(power)}}} \; T \; \text{{AADT}}^{{{traffic}}} \; L^{{{length}}}"
     formula += r" \; e^{\sum_j b_j x_j}" * (len(others) > 0)
     parts = [
@@ -68,11 +68,11 @@ def _term(row: Any) -> dict[str, str]:
         symbol = "log α" if row.predictor == ALPHA else "logit π"
         name = "Exponent of *L* in α" if row.variable == "log_km" else symbol
     elif row.variable in _POWERS:
-        estimate, name = estimate + 1, f"Exponent of {'AADT' if row.variable == 'log_aadt' else '*L*'}"
+        name = f"Exponent of {'AADT' if row.variable == 'log_aadt' else '*L*'}"
     elif row.variable == "year":
         name = f"*b*: year − {row.origin:.0f}"
     elif not isinstance(row.variable, str) and not isinstance(row.factor, str):
-        estimate, name = estimate + LOG_EXPOSURE_UNIT, "Log of the constant"
+        name = "Log of the constant"
     else:
         name = f"*b*: {name}"
     # A covariate in large units has a small coefficient, which needs more places to be of use.

@@ -8,12 +8,12 @@ import pandas as pd
 
 from analysis.diagnostics.specifications import LEARNERS
 from analysis.errors import Unavailable
+from analysis.models.fitted import Z95
 from analysis.published import published
 from analysis.report.overview import held_out_links, network_name
 from analysis.report.text import (
     AT_LEVEL,
     NONE,
-    Note,
     bounded,
     counted,
     interval,
@@ -31,7 +31,7 @@ from analysis.study import Study
 
 GROUPING_NAMES = {"road_class": "road class", "form_of_way": "form of way"}
 LEARNER_NAMES = {"glm": "GLM", "xgboost": "XGBoost"}
-_MOTORWAY = re.compile(r"motorway|interstate|freeway|autobahn|autoroute", re.IGNORECASE)
+_MOTORWAY = re.compile(r"^(?!.*\bno[nt]).*(motorway|interstate|freeway|autobahn|autoroute)", re.IGNORECASE)
 
 
 def group_name(row: Any) -> str:
@@ -93,16 +93,19 @@ def offset(study: Study) -> str:
 
 
 @shown
-def summary(study: Study) -> str:
-    _overall(study)
-    return sentences(headline(study), traffic_or_length(study), offset(study))
-
-
-@shown
 def verdict(study: Study) -> str:
     _overall(study)
-    advice = recommendation(study)
-    return summary(study) if isinstance(advice, Note) else f"{summary(study)}\n\n{advice}"
+    adjusted = study.offset_test()
+    lead = {
+        "below": "**Among like roads, collisions grow more slowly than traffic.**",
+        "above": "**Among like roads, collisions grow faster than traffic.**",
+        None: "**Among like roads, growth in step with traffic is not rejected overall.**" * bool(adjusted.adequate),
+    }[side(adjusted.exponent, adjusted.se)]
+    paragraphs = [
+        sentences(headline(study), traffic_or_length(study)),
+        sentences(lead, offset(study), recommendation(study)),
+    ]
+    return "\n\n".join(paragraphs)
 
 
 @shown
@@ -232,9 +235,13 @@ def calibration(study: Study, axis: str, specification: str = "fixed", learner: 
     )
 
 
+def _ratio(row: Any) -> str:
+    return bounded(row.ratio, np.maximum(row.ratio - Z95 * row.se, 0), row.ratio + Z95 * row.se)
+
+
 def _misprediction(row: Any) -> tuple[str | None, str]:
     direction = {"below": "over-predicted", "above": "under-predicted", None: None}[side(row.ratio, row.se)]
-    return direction, f"observed ÷ predicted is {interval(row.ratio, row.se)}"
+    return direction, f"observed ÷ predicted is {_ratio(row)}"
 
 
 def _answer(row: Any, suspected: str) -> str:
@@ -275,7 +282,8 @@ def motorways(study: Study) -> str:
         stand_in,
         _answer(row, "under-predicted"),
         f"For {label(row.bin)}, {_misprediction(row)[1]}.",
-        "The model has a term for each class, which holds this ratio near 1 whatever the offset does.",
+        "The model has a term for each class, which holds this ratio near 1 whatever the offset does."
+        * bool(abs(row.ratio - 1) < 0.25),
     )
 
 
@@ -291,7 +299,7 @@ def class_table(study: Study) -> str:
             "Observed": number(row.observed),
             "Predicted": number(row.predicted),
         }
-        | {"Ratio, GLM": interval(row.ratio, row.se), "Ratio, XGBoost": interval(tree.ratio, tree.se)}
+        | {"Ratio, GLM": _ratio(row), "Ratio, XGBoost": _ratio(tree)}
         for row, tree in zip(classes.itertuples(), trees.itertuples(), strict=True)
     )
 
@@ -302,20 +310,33 @@ def _scores(study: Study) -> pd.DataFrame:
 
 @shown
 def recommendation(study: Study) -> str:
-    scores, parts = _scores(study), []
-    if study.offset_test().adequate is False and study.specifications().recommended("glm") is None:
-        parts.append("The offset can be wrong and still cost little in prediction.")
-    for learner in LEARNERS:
-        name, subject = (
-            study.specifications().recommended(learner),
-            "the GLM" if learner == "glm" else "XGBoost",
-        )
-        if name is None:
-            parts.append(f"For {subject}, no remedy shows a clear gain over the fixed offset on held-out links.")
-        else:
-            share = scores.gain[learner, name] / scores.deviance[learner, "fixed"]
-            parts.append(f"For {subject}, use `{name}`: it lowers held-out deviance by {percent(share, 2)}.")
-    return sentences(*parts)
+    scores, best = _scores(study), {learner: study.specifications().recommended(learner) for learner in LEARNERS}
+
+    def advice(learner: str, subject: str) -> str:
+        if (name := best[learner]) is None:
+            return f"For {subject}, no remedy shows a clear gain over the fixed offset on held-out links."
+        share = scores.gain[learner, name] / scores.deviance[learner, "fixed"]
+        return f"For {subject}, `{name}` predicts better: it lowers held-out deviance by {percent(share, 2)}."
+
+    adequate, by_class = study.offset_test().adequate, best["glm"] in ("per_class", "split")
+    return sentences(
+        advice("glm", "the GLM"),
+        "The offset can be wrong and still cost little in prediction." * (adequate is False and not best["glm"]),
+        "One exponent for all roads can hide classes that differ, and the model checks keep a single one." * by_class,
+        "That gain is for Poisson, which weights busy links more than NB does."
+        * (bool(adequate) and best["glm"] == "learned"),
+        advice("xgboost", "XGBoost"),
+    )
+
+
+@shown
+def trees_against_glm(study: Study) -> str:
+    trees = _scores(study).loc["xgboost", "fixed"]
+    finding = {"above": "better than", "below": "worse than", None: "about as well as"}
+    return (
+        f"With the fixed offset, the trees predict {finding[side(trees.gain_over_glm, trees.gain_over_glm_se, 0)]} "
+        f"the GLM: their gain is {interval(trees.gain_over_glm, trees.gain_over_glm_se, 1)}."
+    )
 
 
 @shown

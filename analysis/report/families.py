@@ -6,8 +6,8 @@ import numpy as np
 
 from analysis import tables
 from analysis.diagnostics.comparison import TOP_SHARE
-from analysis.diagnostics.inference import Z95
 from analysis.models.design import MEANS
+from analysis.models.fitted import Estimate
 from analysis.report.overview import held_out_links
 from analysis.report.text import (
     AT_LEVEL,
@@ -29,6 +29,7 @@ from analysis.report.zeros import describe_offset
 from analysis.study import Study
 
 AXIS_NAMES = {"log_aadt": "AADT", "log_km": "length", "log_mean": "the fitted value"}
+_NOTABLE_TOTAL_ERROR = 0.05
 _DESCRIPTIONS = {
     "poisson": "Poisson",
     "nb": "NB with a constant dispersion",
@@ -96,13 +97,17 @@ def beside_zeros(study: Study) -> str:
     ours, misses = MODEL_NAMES[name], study.families(mean).zero_misses[name]
     if step == "inconclusive":
         return f"The zero check is inconclusive, so the choice of {ours} rests on held-out links alone."
+    if study.zero_calibration().offset.mean != mean:
+        return f"The zero check's sample supports the other mean, so its verdict is no guide to {ours} on every row."
     if step == name:
         return f"The zero check and the held-out links both point to {ours}."
     still = f"{ours} {'misses the zero total as well' if misses else 'does not miss the zero total'}"
     if step == "beyond-nb" and name == "nb":
         return "NB misses the zero total, yet no family tried here predicts held-out links clearly better."
     if step == "beyond-nb":
-        return f"NB misses the zero total, and held-out links favour {ours}. {still}."
+        return (
+            f"NB misses the zero total, and held-out links, which test the whole distribution, favour {ours}. {still}."
+        )
     if name == "poisson":
         return "The zero check favours NB, yet NB does not predict held-out links clearly better than Poisson."
     return (
@@ -117,16 +122,32 @@ def curves(study: Study) -> str:
     if failed := [AXIS_NAMES[cure.axis] for cure in cures if cure.rejects]:
         return (
             f"The recommended model's mean does not hold everywhere: its cumulative residuals drift along "
-            f"{listed(failed)} ({AT_LEVEL}). No choice of family mends that."
+            f"{listed(failed)} ({AT_LEVEL}). That calls for more or better terms in the mean."
         )
     tested = listed([AXIS_NAMES[cure.axis] for cure in cures] or ["any axis"])
     return f"The recommended model's cumulative residuals show no significant drift along {tested}."
 
 
+def describe_total(predicted_over_observed: float) -> str:
+    """Only Poisson is bound to reproduce the total, so another family's is worth a word when it strays."""
+    error = predicted_over_observed - 1
+    if abs(error) < _NOTABLE_TOTAL_ERROR:
+        return ""
+    return (
+        f"**The model predicts {percent(abs(error), 0)} {'more' if error > 0 else 'fewer'} collisions in all than were "
+        "observed,** so its predictions should not be added up without calibration."
+    )
+
+
+@shown
+def total(study: Study) -> str:
+    return describe_total(study.prediction_shift().predicted_over_observed[choice(study)[0]])
+
+
 @shown
 def verdict(study: Study) -> str:
     choice(study)
-    return sentences(headline(study), margin(study), other_mean(study), curves(study))
+    return sentences(headline(study), margin(study), other_mean(study), curves(study), total(study))
 
 
 @shown
@@ -195,8 +216,7 @@ def zero_inflation(study: Study) -> str:
 
 
 def alpha_bounds(row: Any) -> tuple[float, float]:
-    factor = np.exp(min(Z95 * row.se_clustered / row.alpha, 20)) if row.alpha > 0 else np.nan
-    return row.alpha / factor, row.alpha * factor
+    return Estimate(row.alpha, row.se, row.se_clustered).positive_interval
 
 
 @shown
@@ -265,11 +285,11 @@ def consequence(study: Study) -> str:
 @shown
 def shift_table(study: Study) -> str:
     name, mean = choice(study)
-    shifts = study.prediction_shift().drop(index=[name, *["baseline"] * (mean == MEANS[0])], errors="ignore")
+    shifts = study.prediction_shift().drop(index=["baseline"] * (mean == MEANS[0]), errors="ignore")
     return table(
         {
-            "Model": MODEL_NAMES.get(row.Index, "Poisson, Stage 2 mean"),
-            "Total": percent(row.total - 1, sign=True),
+            "Model": MODEL_NAMES.get(row.Index, "Poisson, Stage 2 mean") + " ✓" * (row.Index == name),
+            "Predicted ÷ observed": number(row.predicted_over_observed, 3),
         }
         | {
             "Median link": percent(row.median),

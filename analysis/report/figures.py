@@ -10,11 +10,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from analysis.data.frame import run_starts
 from analysis.diagnostics.counts import PIT_BINS
-from analysis.diagnostics.inference import Z95
 from analysis.diagnostics.screening import TOP_SHARES
 from analysis.diagnostics.specifications import LEARNERS, SPECIFICATIONS
 from analysis.errors import Unavailable
 from analysis.models.design import MEANS
+from analysis.models.fitted import Z95
 from analysis.report import exposure, families, screening
 from analysis.report.style import BLUE, GREY, ORANGE, PALE, RED, SERIES, legend, log_scale, panels, short
 from analysis.report.text import MEAN_NAMES, MODEL_NAMES, shown

@@ -42,6 +42,8 @@ def data(study: Study) -> str:
         f"{counted(account.links, 'link')}{period}.",
         f"Each row is taken to cover {covered} year{'s' * (covered != '1')}.",
         f"Of the {counted(account.rows, 'row')}, {percent(account.zeros / account.rows)} have no collision.",
+        "No link has more than one row; if a road recurs from year to year, its id should be mapped as `link`."
+        * (len(years) > 1 and account.links == account.rows),
         f"Left out: {left_out}." if account.exclusions else "Nothing was left out.",
     )
 

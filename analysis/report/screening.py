@@ -52,8 +52,14 @@ def headline(study: Study) -> str:
 
 @shown
 def verdict(study: Study) -> str:
-    study.screening()
-    return sentences(headline(study), excess_contest(study))
+    bias = study.screening().predicted_over_observed
+    caution = families.describe_total(bias)
+    return sentences(
+        headline(study),
+        excess_contest(study),
+        caution,
+        caution and f"Excesses are too {'low' if bias > 1 else 'high'} on average.",
+    )
 
 
 @shown

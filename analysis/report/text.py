@@ -7,8 +7,9 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from analysis.diagnostics.inference import CRITICAL_Z, LEVEL, Z95
+from analysis.diagnostics.inference import CRITICAL_Z, LEVEL
 from analysis.errors import Unavailable
+from analysis.models.fitted import Z95
 
 Arguments = ParamSpec("Arguments")
 

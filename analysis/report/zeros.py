@@ -65,8 +65,13 @@ def headline(study: Study) -> str:
     result = study.zero_calibration()
     if result.next_step == "beyond-nb":
         short = result.nb.zeros.gap > 0
-        advice = "and then zero inflation" if short else "not zero inflation, which would add more zeros"
-        return f"**NB predicts too {'few' if short else 'many'} zeros.** Try a dispersion that varies, {advice}."
+        if short:
+            advice = "Try a dispersion that varies, and then zero inflation."
+        elif result.nb.alpha.value == 0:
+            advice = "So does Poisson: the counts vary less than chance allows. Check whether they were capped."
+        else:
+            advice = "Try a dispersion that varies. A surplus of predicted zeros is no evidence of zero inflation."
+        return f"**NB predicts too {'few' if short else 'many'} zeros.** {advice}"
     if result.next_step == "nb":
         poisson = "Poisson does not" if result.poisson.zeros.misses else "the counts are overdispersed"
         return f"**NB reproduces the zeros, and {poisson}.**"
@@ -95,11 +100,8 @@ def describe_offset(test: OffsetTest) -> str:
     if test.adequate is None:
         return "The traffic exponent cannot be estimated from these data, so the fixed offset is untested."
     found = f"With the other terms held fixed, NB puts the traffic exponent at {interval(test.exponent, test.se)}"
-    if test.adequate:
-        return (
-            f"{found}. That does not differ from 1 {AT_LEVEL} ({p_equals(test.p_value)}), so the fixed offset stands."
-        )
-    return f"{found}. That differs from 1 ({p_equals(test.p_value)}), so the fixed offset is rejected."
+    relation, outcome = (f"does not differ from 1 {AT_LEVEL}", "not ") if test.adequate else ("differs from 1", "")
+    return f"{found}. That {relation} ({p_equals(test.p_value)}), so the fixed offset is {outcome}rejected."
 
 
 @shown
@@ -107,7 +109,12 @@ def offset(study: Study) -> str:
     result = study.zero_calibration()
     if result.obstacle:
         return f"No mean is chosen, because {result.obstacle}."
-    return f"{describe_offset(result.offset)} The zeros are judged under the {MEAN_NAMES[result.offset.mean]} mean."
+    sampled = result.nb.zeros.rows < study.account().rows
+    return sentences(
+        "This page describes the sample; the other chapters use every row, and may find otherwise." * sampled,
+        describe_offset(result.offset),
+        f"The zeros are judged under the {MEAN_NAMES[result.offset.mean]} mean.",
+    )
 
 
 @shown
@@ -172,11 +179,12 @@ def dispersion(study: Study) -> str:
     result = study.zero_calibration()
     if result.obstacle:
         return f"No conclusion about α is drawn, because {result.obstacle}."
-    nb, start = result.nb, f"Under the {MEAN_NAMES[result.offset.mean]} mean"
+    sample = ", in the zero check's sample," * (result.nb.zeros.rows < study.account().rows)
+    nb, start = result.nb, f"Under the {MEAN_NAMES[result.offset.mean]} mean{sample}"
     if nb.alpha.value == 0:
         return f"{start} the likelihood is highest at α = 0 (Var = μ + αμ²): the counts vary no more than Poisson's."
     return (
-        f"{start} α is {bounded(nb.alpha.value, *nb.alpha_interval, 3)}, with Var = μ + αμ². "
+        f"{start} α is {bounded(nb.alpha.value, *nb.alpha.positive_interval, 3)}, with Var = μ + αμ². "
         f"That is {'' if nb.overdispersed else 'not '}significantly above 0 {AT_LEVEL}."
     )
 
@@ -187,7 +195,7 @@ def dispersion_table(study: Study) -> str:
         fit = study.zero_calibration().fits[mean]["nb"]
         if not fit.convergence.converged:
             return {"α (95% interval)": "not converged"}
-        alpha = "0 (boundary)" if fit.alpha.value == 0 else bounded(fit.alpha.value, *fit.alpha_interval, 3)
+        alpha = "0 (boundary)" if fit.alpha.value == 0 else bounded(fit.alpha.value, *fit.alpha.positive_interval, 3)
         errors = {
             "Clustered SE": number(fit.alpha.se_clustered, 3),
             "Model-based SE": number(fit.alpha.se, 3),
@@ -301,7 +309,7 @@ def downsampling_table(study: Study) -> str:
     return table(
         {"Sample": _SAMPLES[row.sample], "Rows": number(row.rows), "Zeros in sample": percent(row.zero_share)}
         | {"Predicted ÷ observed collisions": number(row.predicted_over_observed, 2)}
-        | {"Expected − observed zeros": number(row.zeros_error, sign=True)}
+        | {"Observed − expected zeros": number(row.zero_gap, sign=True)}
         for row in study.downsampling().itertuples()
     )
 
@@ -372,6 +380,11 @@ def bands_table() -> str:
         for lower, (upper, name, advice) in zip(lowers, _BANDS, strict=True)
     )
     return table(rows, left=3)
+
+
+@shown
+def context_exponents() -> str:
+    return " to ".join(number(exponent, 2) for exponent in published("alomari2021")["traffic_exponents"])
 
 
 @shown
