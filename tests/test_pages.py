@@ -1,15 +1,15 @@
 """Every cell and inline expression of every page, on networks that reach each verdict and each gap."""
 
-import io
 import re
 
+import matplotlib
 import networks
 import numpy as np
 import pytest
 from conftest import REPOSITORY
-from matplotlib.figure import Figure
 
 from analysis.report import equation, exposure, families, figures, overview, screening, zeros
+from analysis.report.style import Drawing
 from analysis.report.text import Text
 
 EXPRESSIONS = [
@@ -57,12 +57,17 @@ def test_pages_hold_for(name):
     scope = {module.__name__.split(".")[-1]: module for module in modules} | {"study": networks.study(rows())}
     results = [eval(expression, scope) for expression in dict.fromkeys(EXPRESSIONS)]
     assert len(results) > 70
-    assert all(isinstance(result, Text | Figure) for result in results)
-    for figure in results:
-        if isinstance(figure, Figure):
-            figure.savefig(io.BytesIO(), format="svg")
+    assert all(isinstance(result, Text | Drawing) for result in results)
     text = "\n".join(result for result in results if isinstance(result, Text))
     assert phrase in text
     assert not re.search(r"\bnan\b|\binf\b|np\.\w", text)
     prose = [line for line in text.splitlines() if not line.startswith("|")]
     assert not [line for line in prose if re.search(r"(?<!\d)–", line)], "a sentence quotes a missing number"
+
+
+def test_a_stored_figure_follows_the_data_and_the_style():
+    study = networks.study(networks.table())
+    first = figures.severity(study)
+    assert figures.severity(study) == first != figures.severity(networks.study(networks.table(seed=1)))
+    with matplotlib.rc_context({"font.size": 17}):
+        assert "17px" in figures.severity(study)

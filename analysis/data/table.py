@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from analysis import parallel
 from analysis.data import formats
 from analysis.data.cells import Cells, as_text, distinct, is_text, spelling_key
 from analysis.data.frame import COVARIATE, Array
@@ -78,7 +79,8 @@ def _source(cells: Cells, roles: dict[str, str], settings: Settings) -> Source:
     readers = {"years": cells.periods, "year": cells.years, "speed_limit": cells.speeds}
     readers |= {"road_class": cells.labels, "form_of_way": cells.labels}
     readers |= {"is_trunk": cells.flags, "is_primary": cells.flags}
-    per_row |= {role: read(roles[role]) for role, read in readers.items() if role in roles}
+    mapped = [role for role in readers if role in roles]
+    per_row |= zip(mapped, parallel.each(lambda role: readers[role](roles[role]), mapped), strict=True)
     if "fatal" in roles and "serious" in roles:
         per_row["ksi"] = cells.ksi(roles["fatal"], roles["serious"], roles["collisions"])
     per_row |= {COVARIATE + name: cells.covariate(name) for name in settings.covariates}

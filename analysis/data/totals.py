@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from analysis import parallel
 from analysis.data.cells import Cells, as_text, distinct, is_text
 from analysis.data.frame import Array
 
@@ -16,12 +17,15 @@ def not_roads(cells: Cells, roles: dict[str, str]) -> tuple[Array, Array]:
     """Masks of the blank rows and of the totals rows."""
     blank, totals = np.ones(len(cells), bool), np.zeros(len(cells), bool)
     unnamed = np.zeros(len(cells), bool)
-    for name, column in cells.columns.items():
-        if is_text(column):
-            column = as_text(column)
-            totals |= _labelled(column, is_id=name in cells.identifiers)
-        empty = pc.is_null(column, nan_is_null=True).to_numpy()
+
+    def scan(name: str) -> tuple[Array, Array | bool]:
+        column = as_text(cells.columns[name]) if is_text(cells.columns[name]) else cells.columns[name]
+        labelled = is_text(column) and _labelled(column, is_id=name in cells.identifiers)
+        return pc.is_null(column, nan_is_null=True).to_numpy(), labelled
+
+    for name, (empty, labelled) in zip(cells.columns, parallel.each(scan, list(cells.columns)), strict=True):
         blank &= empty
+        totals |= labelled
         unnamed |= empty & (name == roles.get("link"))
 
     count, length = cells.parse(roles["collisions"], whole=True), cells.parse(roles["length"])
@@ -45,8 +49,11 @@ def not_roads(cells: Cells, roles: dict[str, str]) -> tuple[Array, Array]:
     return blank, totals
 
 
-def _labelled(text: pa.ChunkedArray, is_id: bool) -> Array:
+def _labelled(text: pa.ChunkedArray, is_id: bool) -> Array | bool:
     """Rows called 'Total', or 'Total 2016' or 'A Road total'. A category such as 'Total closure' is not."""
+    raw = (chunk.buffers()[2].to_pybytes().lower() for chunk in text.chunks if len(chunk))
+    if not any(b"total" in letters or b"sum" in letters for letters in raw):  # ten times quicker than the pattern
+        return False
     loosely = pc.match_substring_regex(text, rf"^({_TOTAL}\b|sum$)|\s{_TOTAL}:?$", ignore_case=True)
     rows = loosely.fill_null(False).to_numpy().copy()
     if rows.any() and not is_id:

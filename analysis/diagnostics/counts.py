@@ -74,7 +74,8 @@ def pit(model: Model, frame: Frame) -> pd.DataFrame:
 
     def sums(block: Evaluation) -> tuple[Array, Array]:
         count = block.block["collisions"]
-        zero, below, upto = (block.family.cdf(y, *block.predictors) for y in (0 * count, count - 1, count))
+        zero, upto = np.exp(next(block.derivatives(0 * count))), block.family.cdf(count, *block.predictors)
+        below = np.maximum(upto - np.exp(block.log_probability()), zero)
         below, upto = ((value - zero) / (1 - zero).clip(1e-300) for value in (below, upto))
         covered = ((cuts - below) / (upto - below).clip(1e-300)).clip(0, 1)
         excess = block.block.by_link(np.diff(covered, axis=0, prepend=0, append=1) * PIT_BINS - 1)

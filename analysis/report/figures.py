@@ -16,15 +16,15 @@ from analysis.errors import Unavailable
 from analysis.models.design import MEANS
 from analysis.models.fitted import Z95
 from analysis.report import exposure, families, screening
-from analysis.report.style import BLUE, GREY, ORANGE, PALE, RED, SERIES, legend, log_scale, panels, short
-from analysis.report.text import MEAN_NAMES, MODEL_NAMES, shown
+from analysis.report.style import BLUE, GREY, ORANGE, PALE, RED, SERIES, drawn, legend, log_scale, panels, short
+from analysis.report.text import MEAN_NAMES, MODEL_NAMES
 from analysis.study import Study
 
 _EXPOSURE = "Exposure (million vehicle-km a year)"
 _MOST_PANELS = 12
 
 
-@shown
+@drawn
 def zero_draws(study: Study) -> Figure:
     fits = [
         (mean, name, fit.zeros)
@@ -61,7 +61,7 @@ def _forest(ax: Axes, names: list[str], reference: float) -> None:
     ax.set_ylim(len(names) - 0.5, -0.5)
 
 
-@shown
+@drawn
 def exponents(study: Study) -> Figure:
     rows = _estimated(study)
     figure, (ax,) = panels(study, 1, 0.7 + 0.4 * len(rows))
@@ -77,7 +77,7 @@ def exponents(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def intercept_against_beta(study: Study) -> Figure:
     rows = _estimated(study).query("grouping != 'all'")
     if len(rows) < 2:
@@ -102,7 +102,7 @@ def intercept_against_beta(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def power_laws(study: Study) -> Figure:
     rows, binned = _estimated(study), study.exposure_scaling().binned
     rows = rows.loc[sorted(rows.nlargest(_MOST_PANELS, "collisions").index)]
@@ -127,7 +127,7 @@ def power_laws(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def severity(study: Study) -> Figure:
     rows = study.severity().table
     figure, (ax,) = panels(study, 1, 2.6)
@@ -137,7 +137,7 @@ def severity(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def calibration(study: Study) -> Figure:
     remedy = study.specifications().recommended("glm") or "learned"
     figure, axes = panels(study, 4, 2.3, sharey="row")
@@ -158,7 +158,7 @@ def calibration(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def traffic_response(study: Study) -> Figure:
     response = study.specifications().response
     figure, axes = panels(study, 2, 3.0, sharey=True)
@@ -181,7 +181,7 @@ def traffic_response(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def alpha_by_class(study: Study) -> Figure:
     rows = study.alpha_by_class().dropna(subset="alpha")
     if len(rows) < 2:
@@ -201,7 +201,7 @@ def _by_family(study: Study, tables: dict[str, pd.DataFrame]) -> tuple[Figure, A
     return figure, zip(axes, tables.values(), strict=True)
 
 
-@shown
+@drawn
 def rootogram(study: Study) -> Figure:
     figure, drawn = _by_family(study, study.rootograms())
     for ax, rows in drawn:
@@ -218,7 +218,7 @@ def rootogram(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def pit(study: Study) -> Figure:
     figure, drawn = _by_family(study, study.pits())
     edges = np.linspace(0, 1, PIT_BINS + 1)
@@ -233,7 +233,7 @@ def pit(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def cure(study: Study) -> Figure:
     curves = {mean: study.cures(mean) for mean in MEANS}
     figure, axes = panels(study, 6, 2.0, sharey="row")
@@ -253,7 +253,7 @@ def cure(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def shrinkage(study: Study) -> Figure:
     result = study.screening()
     figure, (moves, weights) = panels(study, 2, 3.6)
@@ -277,7 +277,7 @@ def shrinkage(study: Study) -> Figure:
     return figure
 
 
-@shown
+@drawn
 def regression_to_the_mean(study: Study) -> Figure:
     table = study.backtest().table
     figure, axes = panels(study, 2, 2.7, sharey=True)

@@ -1,5 +1,10 @@
 """One look for every figure, authors' own included."""
 
+import io
+import zlib
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -8,12 +13,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from analysis import cache
+from analysis.fingerprint import digest
+from analysis.report.text import Note, shown
 from analysis.study import Study
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, RED, GREY, PALE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#555555", "#DDDDDD"
 SERIES = [(BLUE, "o", "-"), (ORANGE, "s", "--"), (GREEN, "^", "-."), (RED, "D", ":")]
 WIDTH = 6.4
+_CODE = digest(sorted(Path(__file__).parent.glob("*.py")))
 
 matplotlib.rcParams.update(
     {
@@ -32,6 +41,31 @@ matplotlib.rcParams.update(
         "text.parse_math": False,  # a class called $a$ is a name
     }
 )
+
+
+class Drawing(str):
+    """A figure as SVG, which Quarto and Jupyter display."""
+
+    def _repr_svg_(self) -> str:
+        return str(self)
+
+    def __repr__(self) -> str:
+        return "<Drawing>"
+
+
+def drawn(draw: Callable[[Study], Figure]) -> Callable[[Study], Drawing | Note]:
+    """Keep a figure until its run, this folder's code or the style changes: layout is most of a page's time."""
+
+    @wraps(draw)
+    def stored(study: Study) -> Drawing:
+        look = zlib.crc32(repr([matplotlib.__version__, sorted(dict.items(matplotlib.rcParams))]).encode())
+        key = f"{study.run.id}-{draw.__name__}-{_CODE}-{look}"
+        if (svg := cache.read(key, str)) is None:
+            draw(study).savefig(file := io.StringIO(), format="svg", metadata={"Date": None})
+            cache.write(key, svg := file.getvalue())
+        return Drawing(svg)
+
+    return shown(stored)
 
 
 def panels(study: Study, count: int, height: float, columns: int = 2, **shared: Any) -> tuple[Figure, list[Axes]]:
