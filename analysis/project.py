@@ -54,17 +54,13 @@ def _table_settings(data: Path) -> list[str]:
     table = open_table(data, lambda row: sum(map(bool, candidates(row).values())))
     found = candidates(table.headers)
     mapped = {role: headers[0] for role, headers in found.items() if len(headers) == 1}
-    years = (
-        table.read([mapped["year"]]).parse(mapped["year"], whole=True)
-        if "year" in mapped and not getattr(table, "rivals", ())
-        else None
-    )
-    if years is not None and not (years > 1900).any():
-        del mapped["year"]
+    rivals = table.rivals if isinstance(table, Workbook) else []
+    if "year" in mapped and not rivals and not (table.read(found["year"]).parse(mapped["year"]) > 1900).any():
+        del mapped["year"]  # small numbers under "Year" are more likely durations
         found["years"], found["year"] = found["year"], []
     lines = []
     if isinstance(table, Workbook):
-        others = f"  # TODO: confirm; others are {', '.join(map(_quoted, table.rivals))}" * bool(table.rivals)
+        others = f"  # TODO: confirm; others are {', '.join(map(_quoted, rivals))}" * bool(rivals)
         lines.append(f"sheet: {_quoted(table.sheet)}{others}")
     lines.append("columns:")
     for role, headers in found.items():

@@ -35,12 +35,7 @@ def _data_summary(study: Study) -> pd.DataFrame:
 def _zero_calibration(study: Study) -> pd.DataFrame:
     result = study.zero_calibration()
     rows = [
-        {
-            "model": model,
-            "mean": mean,
-            "zeros_observed": fit.zeros.observed,
-            "zeros_expected": fit.zeros.expected,
-        }
+        {"model": model, "mean": mean, "zeros_observed": fit.zeros.observed, "zeros_expected": fit.zeros.expected}
         | {"zeros_sd": fit.zeros.sd, "p_value": fit.zeros.p_value}
         | {"adjusted_z": fit.zeros.adjusted_z, "adjusted_p": fit.zeros.adjusted_p}
         | {"alpha": fit.alpha.value, "alpha_se": fit.alpha.se_clustered, "log_likelihood": fit.log_likelihood}
@@ -99,8 +94,7 @@ TABLES = {
         "families": Supporting(lambda s: families(s, FIXED_OFFSET), _FAMILIES),
         "families_free_exponents": Supporting(lambda s: families(s, FREE_EXPONENTS), _FAMILIES),
         "recommended_model": Supporting(
-            lambda s: pd.concat(e.terms.assign(classes="; ".join(e.classes)) for e in s.equations()),
-            "classes name",
+            lambda s: pd.concat(e.terms.assign(classes="; ".join(e.classes)) for e in s.equations()), "classes name"
         ),
         "alpha_by_class": Supporting(lambda s: s.alpha_by_class(), "road_class collisions alpha"),
         "rootogram": Supporting(lambda s: _stacked(s.rootograms()), "model lowest observed expected"),

@@ -3,6 +3,7 @@
 import argparse
 import re
 import shutil
+import sys
 import tempfile
 from functools import cache
 from itertools import pairwise
@@ -24,8 +25,8 @@ _TARGET_COLUMNS = ("Job", "Peer", "Peer s", "Peer GiB", "Ours s", "Ours GiB", "R
 
 
 class Bench:
-    def __init__(self, work: Path, rscript: str) -> None:
-        self.work, self.rscript, self.disagreements = work, rscript, 0
+    def __init__(self, work: Path, rscript: str, pages: bool) -> None:
+        self.work, self.rscript, self.pages, self.disagreements = work, rscript, pages, 0
         self.recipe = cache(lambda: measure(PYTHON, HERE / "recipe.py", network(work, NATIONAL_ROWS).parent))
 
     def job(self, name: str, rows: int, *options: str, repeats: int = 1) -> Measured:
@@ -137,16 +138,20 @@ class Bench:
                     run = self.command(name, settings, cache=Path(kept, name))
                     cells[f"`{name}`"] = f"{run.seconds:.1f} ({run.gib:.1f})"
                     shutil.copytree(Path(kept, name), Path(kept, "all"), dirs_exist_ok=True)
-                render = measure("quarto", "render", cwd=self.project(), cache=Path(kept, "all"), config=settings)
-            families = measure(PYTHON, HERE / "jobs.py", "each_family", settings).answer
-            cells |= {f"Fit {name}": f"{seconds:.2f}" for name, seconds in zip(MODELS, families, strict=True)}
-            starts = [(0.0, "Before the pages")]
-            starts += [(at, f"`{page[1]}`") for at, line in render.lines if (page := re.search(r"\d\] (\S+qmd)", line))]
-            cells |= {page: f"{end - start:.1f}" for (start, page), (end, _) in pairwise(starts)}
+                families = measure(PYTHON, HERE / "jobs.py", "each_family", settings).answer
+                cells |= {f"Fit {name}": f"{seconds:.2f}" for name, seconds in zip(MODELS, families, strict=True)}
+                cells |= self.page_times(settings, Path(kept, "all")) if self.pages else {}
+            print(f"Timed {variant} at {rows:,} rows: {cells}", file=sys.stderr)
             columns[variant] = cells
         print_header(f"{rows:,} rows: seconds (GiB)", "", *columns)
         for name in cells:
             print_row(name, *(column[name] for column in columns.values()))
+
+    def page_times(self, settings: Path, cache: Path) -> dict[str, str]:
+        render = measure("quarto", "render", cwd=self.project(), cache=cache, config=settings)
+        starts = [(0.0, "Before the pages")]
+        starts += [(at, f"`{page[1]}`") for at, line in render.lines if (page := re.search(r"\d\] (\S+qmd)", line))]
+        return {page: f"{end - start:.1f}" for (start, page), (end, _) in pairwise(starts)}
 
 
 def main() -> int:
@@ -155,11 +160,12 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--rscript", default="Rscript")
     parser.add_argument("--work", type=Path, help="a folder in which to keep the inputs between runs")
+    parser.add_argument("--no-pages", action="store_true", help="skip the renders of small, medium and large")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown part: {unknown.pop()}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench((arguments.work or Path(scratch)).absolute(), arguments.rscript)
+        bench = Bench((arguments.work or Path(scratch)).absolute(), arguments.rscript, not arguments.no_pages)
         for part in arguments.parts or parts:
             getattr(bench, part)()
     return int(bench.disagreements > 0)

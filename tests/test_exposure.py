@@ -9,6 +9,7 @@ from analysis import Unavailable, fit
 from analysis.data import sample
 from analysis.diagnostics import boosting, specifications
 from analysis.report import exposure as report
+from analysis.report import remedies, severity
 
 
 def groups(rows, **settings):
@@ -80,7 +81,7 @@ def test_ksi_shares_count_only_rows_with_a_limit_and_a_severity():
     assert [*found.lower, *found.upper] == pytest.approx([*lower, *upper])
     assert study.severity().collisions_left_out == rows.collisions[:150].sum()
     assert study.account().rows_excluded == 0
-    assert "km/h" in report.severity_table(study)
+    assert "km/h" in severity.shares_table(study)
 
 
 def test_missing_columns_are_named():
@@ -88,7 +89,7 @@ def test_missing_columns_are_named():
     with pytest.raises(Unavailable, match="speed_limit"):
         study.severity()
     assert "Supply a `road_class` column" in report.beta_table(study, "road_class")
-    assert "Supply a `road_class` column" in report.motorways(study)
+    assert "Supply a `road_class` column" in remedies.motorways(study)
 
 
 @pytest.mark.parametrize("most_rows", [400_000, 1500])
@@ -128,15 +129,15 @@ def test_the_held_out_deviance_and_ratios_match_a_naive_calculation():
 def test_no_remedy_is_recommended_when_the_offset_is_right(seed):
     study = networks.study(networks.table(seed, links=2500, lasting=0.5))
     assert study.specifications().recommended("glm") is None
-    assert "Not detectably" in report.busy_roads(study)
-    assert "For the GLM, no remedy shows a clear gain" in report.recommendation(study)
+    assert "Not detectably" in remedies.busy_roads(study)
+    assert "For the GLM, no remedy shows a clear gain" in remedies.recommendation(study)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_remedy_is_recommended_when_traffic_is_sublinear(seed):
     study = networks.study(networks.table(seed, links=2500, lasting=0.5, traffic=0.5))
     assert study.specifications().recommended("glm") == "learned"
-    assert "over-predicted?** Yes." in report.busy_roads(study)
+    assert "over-predicted?** Yes." in remedies.busy_roads(study)
     doubled = study.specifications().response.query("traffic == 2").set_index(["learner", "specification"]).collisions
     assert doubled["glm", "fixed"] == pytest.approx(2)
     assert doubled["glm", "learned"] == pytest.approx(2**0.5, abs=0.07)
@@ -152,7 +153,7 @@ def test_exponents_that_differ_by_class_call_for_the_split():
 def test_severe_over_prediction_is_not_mistaken_for_too_little_data():
     rows = networks.table(links=1000, years=1, rate=0.1).drop(columns="fatal")
     rows.loc[rows.aadt > rows.aadt.quantile(0.9), "collisions"] = 0
-    assert "over-predicted?** Yes." in report.busy_roads(networks.study(rows))
+    assert "over-predicted?** Yes." in remedies.busy_roads(networks.study(rows))
 
 
 def test_every_specification_gives_a_class_without_collisions_the_pooled_rate():

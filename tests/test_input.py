@@ -176,6 +176,10 @@ def test_a_gap_in_an_optional_column_drops_no_row(column):
     assert study.zero_calibration().nb.convergence.converged
 
 
+def test_an_optional_column_may_be_wholly_empty():
+    assert load(changed("Class", "", CLEAN.index)).account().rows == len(CLEAN)
+
+
 def test_covariates_may_be_numbers_or_categories():
     rows = CLEAN.assign(width=np.linspace(3, 9, len(CLEAN)), area=["town", "Country ", None] * 60)
     rows.loc[:1, "width"] = np.nan
@@ -276,12 +280,13 @@ def test_a_table_without_zeros_is_accepted_if_none_are_expected_or_the_user_insi
         ("roads.csv", b"", "is empty"),
         ("roads.csv", csv() + "61,2012,1\n", "Expected 6 columns"),
         ("roads.csv", csv().replace("\n3,2012", '\n3,"2012'), "roads.csv"),
+        ("roads.csv", csv() + "61;2012;1;500;0.4;A Road\n", "Expected 6 columns"),
         ("roads.csv", bytes(range(256)) * 9, "roads.csv"),
         ("roads.csv.gz", gzip.compress(csv().encode())[:-40], "cannot be read"),
         ("roads.xlsx", csv(), "cannot be read"),
         ("roads.parquet", csv(), "cannot be read"),
     ],
-    ids=["empty", "cut short", "open quote", "binary", "cut gzip", "not xlsx", "not parquet"],
+    ids=["empty", "cut short", "open quote", "another separator", "binary", "cut gzip", "not xlsx", "not parquet"],
 )
 def test_a_damaged_file_is_refused(name, content, message):
     with pytest.raises(InputError, match=message):

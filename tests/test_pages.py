@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from conftest import REPOSITORY
 
-from analysis.report import equation, exposure, families, figures, overview, screening, zeros
+from analysis.report import figures
 from analysis.report.style import Drawing
 from analysis.report.text import Text
 
@@ -53,8 +53,9 @@ NETWORKS = {
 @pytest.mark.parametrize("name", NETWORKS)
 def test_pages_hold_for(name):
     rows, phrase = NETWORKS[name]
-    modules = (equation, exposure, families, figures, overview, screening, zeros)
-    scope = {module.__name__.split(".")[-1]: module for module in modules} | {"study": networks.study(rows())}
+    scope = {"study": networks.study(rows())}
+    for page in REPOSITORY.glob("*.qmd"):
+        exec("\n".join(re.findall(r"from analysis.report import .*", page.read_text())), scope)
     results = [eval(expression, scope) for expression in dict.fromkeys(EXPRESSIONS)]
     assert len(results) > 70
     assert all(isinstance(result, Text | Drawing) for result in results)
@@ -67,7 +68,7 @@ def test_pages_hold_for(name):
 
 def test_a_stored_figure_follows_the_data_and_the_style():
     study = networks.study(networks.table())
-    first = figures.severity(study)
-    assert figures.severity(study) == first != figures.severity(networks.study(networks.table(seed=1)))
+    first = figures.ksi_shares(study)
+    assert figures.ksi_shares(study) == first != figures.ksi_shares(networks.study(networks.table(seed=1)))
     with matplotlib.rc_context({"font.size": 17}):
-        assert "17px" in figures.severity(study)
+        assert "17px" in figures.ksi_shares(study)

@@ -140,11 +140,8 @@ class Workbook:
         scores = {name: max(map(score, rows)) for name, rows in tops.items()}
         best = [name for name in scores if scores[name] == max(scores.values())]
         self.sheet, self.rivals = best[0], best[1:]
-        self.name, self._file, self._cells = (
-            f"{path.name}, sheet '{self.sheet}'",
-            path.name,
-            sheets[self.sheet],
-        )
+        self.name = f"{path.name}, sheet '{self.sheet}'"
+        self._file, self._cells = path.name, sheets[self.sheet]
         self._header_at = _header_at(tops[self.sheet], score)
         self.headers = tops[self.sheet][self._header_at]
 
@@ -253,5 +250,6 @@ class Delimited:
     def _ragged(self, row: Any) -> str:
         """Blank lines and footnotes hold no road. Any other row of the wrong width is an error."""
         blank = not row.text.strip(f'{self.delimiter} \t"')
-        is_note = " " in row.text and (row.actual_columns == 1 or re.match(r'"?\w+( \w+)?: ', row.text))
+        is_sentence = " " in row.text and len(re.findall("[,;\t|\n]", row.text)) < 3
+        is_note = is_sentence and (row.actual_columns == 1 or re.match(r'"?\w+( \w+)?: ', row.text))
         return "skip" if blank or is_note else "error"

@@ -198,10 +198,7 @@ def _row_order(source: Source, link_order: Array, keep: Array) -> tuple[Array, A
     rank[link_order] = np.arange(len(link_order))
     # Link, year and position share one integer: sorting values is far quicker than an argsort.
     key = (rank << _YEAR_BITS).take(source.link)
-    unidentified = [
-        *source.unusable.values(),
-        *([] if source.cells.ignored is None else [source.cells.ignored]),
-    ]
+    unidentified = [*source.unusable.values(), *([] if source.cells.ignored is None else [source.cells.ignored])]
     year = source.per_row.get("year")
     if year is not None:
         unidentified.append(year == UNKNOWN)

@@ -1,5 +1,7 @@
 """Numbers written as text, in whichever of the two customary styles a file uses."""
 
+from collections.abc import Iterator
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,10 +20,14 @@ def is_number(text: pa.Array, decimal: str) -> pa.Array:
     return pc.match_substring_regex(text, rf"^[+-]?{body}([eE][+-]?\d+)?$")
 
 
+def _marked(text: pa.ChunkedArray) -> Iterator[pa.Array]:
+    for chunk in text.chunks:
+        yield chunk.filter(pc.or_(pc.match_substring(chunk, "."), pc.match_substring(chunk, ",")))
+
+
 def decimal_mark(text: pa.ChunkedArray) -> str | None:
     """The mark under which more cells are numbers; None if cells such as 1,234 allow both."""
-    for chunk in text.chunks:
-        marked = chunk.filter(pc.or_(pc.match_substring(chunk, "."), pc.match_substring(chunk, ",")))
+    for marked in _marked(text):
         points, commas = (pc.sum(is_number(marked, mark)).as_py() or 0 for mark in ".,")
         if points != commas:
             return "." if points > commas else ","
@@ -30,11 +36,7 @@ def decimal_mark(text: pa.ChunkedArray) -> str | None:
 
 def first_marked(text: pa.ChunkedArray) -> str | None:
     """A cell whose value depends on the decimal mark."""
-    for chunk in text.chunks:
-        marked = chunk.filter(pc.or_(pc.match_substring(chunk, "."), pc.match_substring(chunk, ",")))
-        if len(numbers := marked.filter(is_number(marked, "."))):
-            return numbers[0].as_py()
-    return None
+    return next((cell.as_py() for marked in _marked(text) for cell in marked.filter(is_number(marked, "."))), None)
 
 
 def is_missing(text: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -117,12 +117,7 @@ def _tables(scale: float, seed: int) -> dict[Path, pa.Table]:
         "estimated_aadt": aadt.T.ravel(),
     }
     features = {"link_id": ids, "speed_limit_mph_effective": np.array(_SPEEDS, float)[speed]}
-    columns = {
-        files.LINKS: links,
-        files.FEATURES: features,
-        files.COLLISIONS: collisions,
-        files.TRAFFIC: traffic,
-    }
+    columns = {files.LINKS: links, files.FEATURES: features, files.COLLISIONS: collisions, files.TRAFFIC: traffic}
     return {file: pa.table(table) for file, table in columns.items()}
 
 

@@ -51,7 +51,7 @@ def not_roads(cells: Cells, roles: dict[str, str]) -> tuple[Array, Array]:
 
 def _labelled(text: pa.ChunkedArray, is_id: bool) -> Array | bool:
     """Rows called 'Total', or 'Total 2016' or 'A Road total'. A category such as 'Total closure' is not."""
-    raw = (chunk.buffers()[2].to_pybytes().lower() for chunk in text.chunks if len(chunk))
+    raw = (bytes(chunk.buffers()[2] or b"").lower() for chunk in text.chunks)
     if not any(b"total" in letters or b"sum" in letters for letters in raw):  # ten times quicker than the pattern
         return False
     loosely = pc.match_substring_regex(text, rf"^({_TOTAL}\b|sum$)|\s{_TOTAL}:?$", ignore_case=True)

@@ -8,13 +8,7 @@ import pandas as pd
 
 from analysis.data.frame import Array, Frame
 from analysis.diagnostics.inference import FEWEST_LINKS, too_little
-from analysis.diagnostics.screening import (
-    TOP_SHARES,
-    empirical_bayes,
-    link_dispersion,
-    link_totals,
-    top_count,
-)
+from analysis.diagnostics.screening import TOP_SHARES, empirical_bayes, link_dispersion, link_totals, top_count
 from analysis.diagnostics.zeros import OffsetTest
 from analysis.errors import Unavailable
 from analysis.models.design import FREE_EXPONENTS
@@ -90,16 +84,7 @@ def _outcomes(scores: pd.DataFrame, later: Array, km: Array, trend: float, share
     def against(values: Array, weights: Array, other: Array) -> tuple[float, float]:
         return ((weights - other) * values).sum(), np.sqrt(((weights - other) ** 2 * noise).sum())
 
-    names = [
-        "later",
-        "later_se",
-        "later_lead",
-        "later_lead_se",
-        "excess",
-        "excess_se",
-        "excess_lead",
-        "excess_lead_se",
-    ]
+    names = ["later", "later_se", "later_lead", "later_lead_se", "excess", "excess_se", "excess_lead", "excess_lead_se"]
     rows = []
     for name, weights in chosen.items():
         row = {"share": share, "ranking": name, "links": count, "km": (weights * km).sum()}

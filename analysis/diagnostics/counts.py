@@ -37,12 +37,7 @@ def rootogram(model: Model, frame: Frame) -> pd.DataFrame:
         totals = parallel.total(sums, [slice(at, at + 4096) for at in range(0, len(rows), 4096)])
         expected, variance = expected + totals[0], variance + totals[1]
     observed = np.add.reduceat(np.bincount(frame["collisions"], minlength=lowest[-1] + 1), lowest)
-    table = {
-        "lowest": lowest,
-        "observed": observed,
-        "expected": expected.clip(0),
-        "sd": np.sqrt(variance.clip(0)),
-    }
+    table = {"lowest": lowest, "observed": observed, "expected": expected.clip(0), "sd": np.sqrt(variance.clip(0))}
     return pd.DataFrame(table)
 
 

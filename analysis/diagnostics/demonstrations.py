@@ -75,12 +75,7 @@ def _planted(seed: int, rate: float, traffic_exponent: float = 1.0, pi: float = 
     traffic, log_km = rng.normal(0, 1, _PLANTED_ROWS), rng.normal(0, 0.6, _PLANTED_ROWS)
     mean = rate / (1 - pi) * np.exp(traffic_exponent * traffic + 0.7 * log_km)
     counts = rng.negative_binomial(1 / alpha, 1 / (1 + alpha * mean)) * (rng.random(_PLANTED_ROWS) >= pi)
-    columns = {
-        "link": np.arange(_PLANTED_ROWS),
-        "collisions": counts,
-        "log_aadt": 8 + traffic,
-        "log_km": log_km,
-    }
+    columns = {"link": np.arange(_PLANTED_ROWS), "collisions": counts, "log_aadt": 8 + traffic, "log_km": log_km}
     return Frame(columns | {"log_years": np.broadcast_to(0.0, _PLANTED_ROWS)}, {}, _PLANTED_ROWS)
 
 

@@ -20,17 +20,7 @@ JOINT, APART = ("log_exposure",), ("log_aadt", "log_km")
 _FEWEST_LINKS_WITH_COLLISIONS = 5
 _CURVE_BINS, _ROWS_PER_BIN = (4, 16), 25  # with a collision
 _COLUMNS = (
-    *(
-        "grouping",
-        "group",
-        "links",
-        "collisions",
-        "intercept",
-        "beta",
-        "beta_se",
-        "beta_aadt",
-        "beta_aadt_se",
-    ),
+    *("grouping", "group", "links", "collisions", "intercept", "beta", "beta_se", "beta_aadt", "beta_aadt_se"),
     *("beta_length", "beta_length_se", "intercept_se", "beta_p", "doubling", "least", "most", "reason"),
 )
 

@@ -145,11 +145,7 @@ def rank_links(model: Model, frame: Frame, ids: pa.Array) -> RankedLinks:
     table = pd.DataFrame(
         {"link": ids.take(totals["link"][order]).to_pandas()} | {n: v[order] for n, v in columns.items()}
     )
-    table["rank"], table["km_years"], table["alpha"] = (
-        np.arange(1, len(table) + 1),
-        km_years[order],
-        alpha[order],
-    )
+    table["rank"], table["km_years"], table["alpha"] = (np.arange(1, len(table) + 1), km_years[order], alpha[order])
     for name in ("observed", "predicted", "expected", "excess"):
         table[f"{name}_per_km_year"] = table[name] / table.km_years
     if "road_class" in totals:

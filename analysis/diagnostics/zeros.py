@@ -178,11 +178,7 @@ class ZeroCalibration:
         if self.nb.zeros.rarer < FEWEST_EVENTS:
             rarer = self.nb.zeros.rarer
             return f"the number of rows without a collision is {rarer}, and at least {FEWEST_EVENTS} are needed"
-        deciding = {
-            "Poisson": self.poisson,
-            "NB": self.nb,
-            "free-exponent NB": self.fits[FREE_EXPONENTS]["nb"],
-        }
+        deciding = {"Poisson": self.poisson, "NB": self.nb, "free-exponent NB": self.fits[FREE_EXPONENTS]["nb"]}
         failed = [name for name, fit in deciding.items() if not fit.convergence.converged]
         return f"the {failed[0]} fit did not converge" if failed else None
 

@@ -204,10 +204,7 @@ class Fit(Model):
 
     def coefficients(self) -> pd.DataFrame:
         rows = [
-            (
-                term.name if predictor == MEAN else f"{predictor}:{term.name}",
-                *self.coefficient(term, predictor),
-            )
+            (term.name if predictor == MEAN else f"{predictor}:{term.name}", *self.coefficient(term, predictor))
             for predictor, term in self.terms
         ]
         return pd.DataFrame(rows, columns=["term", "estimate", "se", "se_clustered"])

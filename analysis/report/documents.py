@@ -6,7 +6,7 @@ from pathlib import Path
 from analysis import parallel, tables
 from analysis.files import replacing
 from analysis.models.design import MEANS
-from analysis.report import equation, exposure, families, overview, screening, zeros
+from analysis.report import equation, exposure, families, overview, remedies, screening, severity, zeros
 from analysis.report.text import MEAN_NAMES, Note
 from analysis.study import Study
 
@@ -33,9 +33,9 @@ def _exposure_scaling(study: Study) -> Sections:
         "All roads": [exposure.beta_table(study, "all")],
         **by_group,
         "Traffic and length apart": [exposure.apart_table(study)],
-        "Severity": [exposure.severity(study), exposure.severity_table(study)],
-        "What the fixed offset costs": [exposure.busy_roads(study), exposure.motorways(study)],
-        "Remedies": [exposure.held_out(study), exposure.specification_table(study), exposure.response(study)],
+        "Severity": [severity.pattern(study), severity.shares_table(study)],
+        "What the fixed offset costs": [remedies.busy_roads(study), remedies.motorways(study)],
+        "Remedies": [remedies.held_out(study), remedies.specification_table(study), remedies.response(study)],
     }
 
 

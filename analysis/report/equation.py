@@ -26,11 +26,7 @@ def recommended(study: Study) -> str:
 def _written(equation: Equation) -> str:
     mean = equation.terms[equation.terms.predictor == MEAN]
     value = dict(
-        zip(
-            mean.variable[mean.factor.isna()].fillna("intercept"),
-            mean.estimate[mean.factor.isna()],
-            strict=True,
-        )
+        zip(mean.variable[mean.factor.isna()].fillna("intercept"), mean.estimate[mean.factor.isna()], strict=True)
     )
     others = mean[mean.factor.notna() | ~mean.variable.isin(_POWERS) & mean.variable.notna()]
     mantissa, power = f"{np.exp(value['intercept']):.4e}".split("e")

@@ -244,11 +244,7 @@ def alpha_table(study: Study) -> str:
         return bounded(row.alpha, *alpha_bounds(row)) if row.alpha else "0 (boundary)"
 
     return table(
-        {
-            "Class": label(row.road_class),
-            "Collisions": number(row.collisions),
-            "α (95% interval)": estimate(row),
-        }
+        {"Class": label(row.road_class), "Collisions": number(row.collisions), "α (95% interval)": estimate(row)}
         for row in study.alpha_by_class().itertuples()
     )
 
@@ -257,10 +253,7 @@ def alpha_table(study: Study) -> str:
 def cure_table(study: Study) -> str:
     rows = (
         {"Mean": MEAN_NAMES[mean].capitalize(), "Along": AXIS_NAMES[cure.axis].removeprefix("the ")}
-        | {
-            "Outside pointwise limits": percent(cure.share_outside),
-            "Whole-curve *p*": probability(cure.p_value),
-        }
+        | {"Outside pointwise limits": percent(cure.share_outside), "Whole-curve *p*": probability(cure.p_value)}
         | {"Finding": "drifts" if cure.rejects else "no drift shown" if np.isfinite(cure.p_value) else "not testable"}
         for mean in MEANS
         for cure in study.cures(mean)

@@ -15,7 +15,7 @@ from analysis.diagnostics.specifications import LEARNERS, SPECIFICATIONS
 from analysis.errors import Unavailable
 from analysis.models.design import MEANS
 from analysis.models.fitted import Z95
-from analysis.report import exposure, families, screening
+from analysis.report import exposure, families, remedies, screening, severity
 from analysis.report.style import BLUE, GREY, ORANGE, PALE, RED, SERIES, drawn, legend, log_scale, panels, short
 from analysis.report.text import MEAN_NAMES, MODEL_NAMES
 from analysis.study import Study
@@ -128,11 +128,11 @@ def power_laws(study: Study) -> Figure:
 
 
 @drawn
-def severity(study: Study) -> Figure:
+def ksi_shares(study: Study) -> Figure:
     rows = study.severity().table
     figure, (ax,) = panels(study, 1, 2.6)
     ax.errorbar(rows.speed_limit, rows.share, [rows.share - rows.lower, rows.upper - rows.share], fmt="o")
-    ax.set(xlabel=f"Speed limit ({exposure.speed_unit(study)})", ylabel="KSI share of collisions", ylim=(0, None))
+    ax.set(xlabel=f"Speed limit ({severity.speed_unit(study)})", ylabel="KSI share of collisions", ylim=(0, None))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
@@ -147,7 +147,7 @@ def calibration(study: Study) -> Figure:
     styles = dict(zip(("fixed", remedy, "bare"), SERIES, strict=False))
     for ax, (names, axis) in zip(axes, layout, strict=True):
         for shift, name in zip((-0.12, 0.12), names, strict=True):
-            rows, (colour, marker, _) = exposure.calibration(study, axis, name), styles[name]
+            rows, (colour, marker, _) = remedies.calibration(study, axis, name), styles[name]
             ax.errorbar(rows.bin.astype(int) + shift, rows.ratio, Z95 * rows.se, fmt=marker, color=colour, label=name)
         ax.axhline(1, color=GREY, lw=1)
         ax.set_xlabel(f"{'Exposure' if axis == 'log_exposure' else 'Traffic'} decile")
@@ -165,15 +165,8 @@ def traffic_response(study: Study) -> Figure:
     for ax, learner in zip(axes, LEARNERS, strict=True):
         for name, (colour, marker, dashes) in zip(SPECIFICATIONS, SERIES, strict=True):
             rows = response[(response.learner == learner) & (response.specification == name)]
-            ax.plot(
-                rows.traffic,
-                rows.collisions / rows.traffic,
-                color=colour,
-                marker=marker,
-                ls=dashes,
-                label=name,
-            )
-        ax.set(title=exposure.LEARNER_NAMES[learner], xlabel="Traffic, as a multiple of now", xscale="log")
+            ax.plot(rows.traffic, rows.collisions / rows.traffic, color=colour, marker=marker, ls=dashes, label=name)
+        ax.set(title=remedies.LEARNER_NAMES[learner], xlabel="Traffic, as a multiple of now", xscale="log")
         ax.set_xticks([0.25, 0.5, 1, 2, 4], ["¼", "½", "1", "2", "4"])
         ax.minorticks_off()
     axes[0].set_ylabel("Collisions per vehicle-km, relative to now")
@@ -261,12 +254,7 @@ def shrinkage(study: Study) -> Figure:
     moves.hlines(top["rank"], top.predicted, top.observed, color=PALE, lw=2)
     for name, (colour, marker, _) in zip(("expected", "observed", "predicted"), SERIES, strict=False):
         moves.plot(
-            top[name],
-            top["rank"],
-            marker,
-            color=colour,
-            label=name.capitalize(),
-            zorder=3 + (name == "expected"),
+            top[name], top["rank"], marker, color=colour, label=name.capitalize(), zorder=3 + (name == "expected")
         )
     moves.set(xlabel="Collisions over the period", ylabel="Rank", ylim=(len(top) + 0.7, 0.3), xlim=(0, None))
     moves.set_yticks([rank for rank in top["rank"] if rank == 1 or rank % 5 == 0])

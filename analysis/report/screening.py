@@ -100,10 +100,7 @@ def dispersion(study: Study) -> str:
 def dispersion_table(study: Study) -> str:
     dispersion = study.screening().dispersion
     return table(
-        {
-            "Form": _FORM_NAMES[row.Index] + " ✓" * (row.Index == dispersion.form),
-            "α": _alpha(study, row.Index),
-        }
+        {"Form": _FORM_NAMES[row.Index] + " ✓" * (row.Index == dispersion.form), "α": _alpha(study, row.Index)}
         | {"Log-likelihood": number(row.log_likelihood, 1), "BIC": number(row.bic, 1)}
         for row in dispersion.forms.itertuples()
     )
@@ -114,10 +111,7 @@ def top_table(study: Study) -> str:
     rows = (
         {"Rank": number(row.rank), "Link": label(row.link), "Observed": number(row.observed)}
         | {"Predicted": number(row.predicted, 1), "Weight": number(row.weight, 2)}
-        | {
-            "Expected ± SD": f"{number(row.expected, 1)} ± {number(row.sd, 1)}",
-            "Excess": number(row.excess, 1),
-        }
+        | {"Expected ± SD": f"{number(row.expected, 1)} ± {number(row.sd, 1)}", "Excess": number(row.excess, 1)}
         | {"Excess per km-year": number(row.excess_per_km_year, 2)}
         for row in study.screening().top.itertuples()
     )

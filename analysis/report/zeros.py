@@ -3,17 +3,13 @@
 import numpy as np
 
 from analysis.diagnostics.zeros import MATERIAL_GAP, OffsetTest, ZeroCheck
-from analysis.errors import Unavailable
 from analysis.models.design import FIXED_OFFSET
-from analysis.published import published
-from analysis.report.overview import network_name
 from analysis.report.text import (
     AT_LEVEL,
     MEAN_NAMES,
     MODEL_NAMES,
     NONE,
     bounded,
-    counted,
     interval,
     label,
     listed,
@@ -39,7 +35,6 @@ _BANDS = (
     (0.99, "moderate surplus", "nothing is prescribed"),
     (np.inf, "severe surplus", "nothing is prescribed"),
 )
-_SAMPLES = {"random": "Random", "thinned": "1:10", "capped": "1:10, capped", "weighted": "1:10, weighted"}
 
 
 def reading(p: float) -> str:
@@ -196,10 +191,7 @@ def dispersion_table(study: Study) -> str:
         if not fit.convergence.converged:
             return {"α (95% interval)": "not converged"}
         alpha = "0 (boundary)" if fit.alpha.value == 0 else bounded(fit.alpha.value, *fit.alpha.positive_interval, 3)
-        errors = {
-            "Clustered SE": number(fit.alpha.se_clustered, 3),
-            "Model-based SE": number(fit.alpha.se, 3),
-        }
+        errors = {"Clustered SE": number(fit.alpha.se_clustered, 3), "Model-based SE": number(fit.alpha.se, 3)}
         return {"α (95% interval)": alpha} | errors
 
     return table({"Mean": name.capitalize()} | row(mean) for mean, name in MEAN_NAMES.items())
@@ -232,163 +224,10 @@ def design_notes(study: Study) -> str:
 
 
 @shown
-def reference(study: Study) -> str:
-    result = study.reference()
-    difference = result.largest_difference
-    size = "less than 0.001" if difference < 0.001 else significant(difference, 2)
-    agreement = "agree" if difference < 0.01 else "**do not agree**"
-    return (
-        f"On {counted(result.rows, 'row')} the two programs {agreement}: the largest difference in any "
-        f"coefficient of the mean is {size} standard errors."
-    )
-
-
-@shown
-def reference_table(study: Study) -> str:
-    rows = (
-        {
-            "Model": MODEL_NAMES[model],
-            "Quantity": quantity,
-            "crashfreq": number(ours, 5),
-            "statsmodels": number(theirs, 5),
-        }
-        for model, quantity, ours, theirs in study.reference().table.itertuples(index=False)
-    )
-    return table(rows, left=2)
-
-
-@shown
-def recovery(study: Study) -> str:
-    result = study.recovery()
-    value, se, _ = result.estimate
-    error = abs(value / result.planted - 1)
-    return (
-        f"In {number(result.rows)} **simulated** rows with α = {number(result.planted, 3)} planted (Var = μ + αμ²), "
-        f"the estimate is {interval(value, se, 3)}. The error is {percent(error, 2)}, "
-        f"{'within' if error <= 0.01 else '**outside**'} the 1% that we ask for."
-    )
-
-
-@shown
-def counterexamples(study: Study) -> str:
-    result = study.counterexamples()
-
-    def outcome(zeros: ZeroCheck) -> str:
-        return f"a gap of {number(zeros.gap, sign=True)} zeros (adjusted *z* = {number(zeros.adjusted_z, 1)})"
-
-    return (
-        f"Two **simulated** networks of {number(result.rows)} rows illustrate this. In the first, "
-        f"{percent(result.pi, 0)} of rows are structural zeros, and plain NB leaves {outcome(result.inflated)}. "
-        f"The second is pure NB with a traffic exponent of {result.exponent:g}. NB with the fixed offset leaves "
-        f"{outcome(result.wrong_mean)}, and with free exponents {outcome(result.right_mean)}."
-    )
-
-
-@shown
-def downsampling(study: Study) -> str:
-    result, account = study.downsampling().set_index("sample"), study.account()
-    ratio = result.predicted_over_observed
-    if ratio.isna().any():
-        raise Unavailable("There are too few collisions to fit the samples.")
-    if result.rows["thinned"] == account.rows:
-        zeros = number(account.zeros / (account.rows - account.zeros), 1)
-        return (
-            f"This network has only {zeros} zeros for each row with a collision, so the 1:10 rule removes none and "
-            f"does no harm here. The capped sample predicts {number(ratio['capped'], 2)} times the observed collisions."
-        )
-    return (
-        f"The 1:10 sample has {percent(result.zero_share['thinned'])} zeros, against "
-        f"{percent(account.zeros / account.rows)} in the network. Its fit predicts {number(ratio['thinned'], 2)} times "
-        f"the observed collisions, and the capped sample's {number(ratio['capped'], 2)} times. With weights the ratio "
-        f"is {number(ratio['weighted'], 2)}, and from a random sample it is {number(ratio['random'], 2)}."
-    )
-
-
-@shown
-def downsampling_table(study: Study) -> str:
-    return table(
-        {"Sample": _SAMPLES[row.sample], "Rows": number(row.rows), "Zeros in sample": percent(row.zero_share)}
-        | {"Predicted ÷ observed collisions": number(row.predicted_over_observed, 2)}
-        | {"Observed − expected zeros": number(row.zero_gap, sign=True)}
-        for row in study.downsampling().itertuples()
-    )
-
-
-@shown
-def literature_table(study: Study) -> str:
-    result, motorway = study.zero_calibration(), published("chengye2013")
-    low, high = published("alomari2021")["k"]
-    ours = NONE if result.obstacle else number(result.nb.alpha.value, 2)
-    by_ramp = " to ".join(number(alpha, 3) for alpha in motorway["alpha_by_ramp_type"])
-    run = number(published()["zero_check"]["nb"]["alpha"], 3)
-    rows = [
-        (network_name(study), "Var = μ + αμ²", ours, ours),
-        ("Open Road Risk, link-years", "Var = μ + αμ²", run, run),
-        ("@chengye2013, pooled", "Var = μ + αμ²", *[number(motorway["alpha"], 3)] * 2),
-        ("@chengye2013, by ramp type", "Var = μ + αμ²", by_ramp, by_ramp),
-        ("@alomari2021, if *k* = α", "Var = μ + *k*μ²", *[f"{low} to {high}"] * 2),
-        (
-            "@alomari2021, if *k* = 1/α",
-            "Var = μ + μ²/*k*",
-            f"{low} to {high}",
-            f"{1 / high:.2f} to {1 / low:.2f}",
-        ),
-    ]
-    return table((dict(zip(("Source", "Variance", "As reported", "As α"), row, strict=True)) for row in rows), left=2)
-
-
-@shown
-def published_table(study: Study) -> str:
-    run, fits = published()["zero_check"], study.zero_calibration().fits[FIXED_OFFSET]
-    if not all(fit.convergence.converged for fit in fits.values()):
-        raise Unavailable("There is no converged fit to set beside the published run.")
-    poisson, nb = fits["poisson"].zeros, fits["nb"].zeros
-    rows = [
-        ("Rows", number, run["rows"], nb.rows),
-        ("Observed zeros", number, run["zeros"], nb.observed),
-        ("Share of zeros", percent, run["zeros"] / run["rows"], nb.observed / nb.rows),
-        ("Poisson: expected zeros", number, run["poisson"]["zeros_expected"], poisson.expected),
-        ("Poisson: SD", number, run["poisson"]["zeros_sd"], poisson.sd),
-        ("Poisson: *p*", probability, run["poisson"]["p_value"], poisson.p_value),
-        ("NB: expected zeros", number, run["nb"]["zeros_expected"], nb.expected),
-        ("NB: *p*", probability, run["nb"]["p_value"], nb.p_value),
-        ("NB: α (Var = μ + αμ²)", lambda alpha: number(alpha, 3), run["nb"]["alpha"], fits["nb"].alpha.value),
-        ("NB: model-based SE of α", lambda se: number(se, 3), run["nb"]["alpha_se"], fits["nb"].alpha.se),
-    ]
-    return table(
-        {"Quantity": name, "Open Road Risk": show(theirs), network_name(study): show(ours)}  # type: ignore[operator]
-        for name, show, theirs, ours in rows
-    )
-
-
-@shown
-def resemblance(study: Study) -> str:
-    if study.account().simulated:
-        return "The simulation was shaped on the published figures, so a resemblance is built in and confirms nothing."
-    return "The two columns describe different data, so they need not agree."
-
-
-@shown
 def bands_table() -> str:
     lowers = [0, *(upper for upper, _, _ in _BANDS[:-1])]
     rows = (
-        {
-            "*p*": f"{lower:.2f} to {min(upper, 1):.2f}",
-            "Reading": name,
-            "Published consequence for Poisson": advice,
-        }
+        {"*p*": f"{lower:.2f} to {min(upper, 1):.2f}", "Reading": name, "Published consequence for Poisson": advice}
         for lower, (upper, name, advice) in zip(lowers, _BANDS, strict=True)
     )
     return table(rows, left=3)
-
-
-@shown
-def context_exponents() -> str:
-    return " to ".join(number(exponent, 2) for exponent in published("alomari2021")["traffic_exponents"])
-
-
-@shown
-def pew() -> str:
-    study = published("pew2020")
-    values = listed(f"{number(p, 2)} for {model}" for model, p in study["zero_check"].items())
-    return f"{number(study['intersections'])} signalised intersections in Utah, where the check gave {values}"
