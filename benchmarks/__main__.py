@@ -76,6 +76,9 @@ class Bench:
             "ZINB, 2M rows | statsmodels", self.job("statsmodels_zinb", rows, "inflated"), zinb, 10, within=0.5
         )
         self.compare("ZINB, 2M rows | pscl", self.in_r("pscl", rows, "inflated"), zinb, 10, within=0.5)
+
+    def groups(self) -> None:
+        print_header("Exposure fits", *_TARGET_COLUMNS)
         theirs, ours = (self.job(f"{who}_groups", NATIONAL_ROWS) for who in ("statsmodels", "our"))
         self.compare("Per-group fits, 21.7M rows | statsmodels", theirs, ours, 10, within=1e-4)
 
@@ -155,7 +158,7 @@ class Bench:
 
 
 def main() -> int:
-    parts = ["fits", "national", "scaling", "small", "medium", "large"]
+    parts = ["fits", "groups", "national", "scaling", "small", "medium", "large"]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--rscript", default="Rscript")

@@ -99,9 +99,8 @@ def statsmodels_groups(frame: Frame) -> Work:
         for names in (["log_exposure"], ["log_aadt", "log_km"]):
             design = sm.add_constant(np.column_stack([rows[name] for name in names]))
             clustered = {"groups": rows["link"], "use_correction": False}
-            result = sm.GLM(rows["collisions"], design, sm.families.Poisson()).fit(
-                cov_type="cluster", cov_kwds=clustered
-            )
+            model = sm.Poisson(rows["collisions"], design)  # sm.GLM needs over 24 GiB for the largest group
+            result = model.fit(disp=0, cov_type="cluster", cov_kwds=clustered)
             found += [result.params[1], result.bse[1]]
         return found
 

@@ -41,7 +41,7 @@ def measure(*command: Any, cwd: Path | None = None, cache: Path | None = None, c
         lines = [(time.perf_counter() - started, line.strip()) for line in process.stdout]
         status, seconds = process.wait(), time.perf_counter() - started
     if status:
-        raise SystemExit("\n".join([f"{command} failed:", *(line for _, line in lines)]))
+        raise SystemExit("\n".join([f"{command} ended with status {status}:", *(line for _, line in lines)]))
     reported: dict[str, Any] = next((json.loads(line) for _, line in reversed(lines) if line.startswith('{"')), {})
     return Measured(reported.get("seconds", seconds), peak[0] / 2**30, reported.get("answer", []), lines)
 
