@@ -10,7 +10,7 @@ from conftest import REPOSITORY
 
 from analysis.report import figures
 from analysis.report.style import Drawing
-from analysis.report.text import Text
+from analysis.report.text import Text, interval
 
 EXPRESSIONS = [
     expression
@@ -72,3 +72,7 @@ def test_a_stored_figure_follows_the_data_and_the_style():
     assert figures.ksi_shares(study) == first != figures.ksi_shares(networks.study(networks.table(seed=1)))
     with matplotlib.rc_context({"font.size": 17}):
         assert "17px" in figures.ksi_shares(study)
+
+
+def test_a_narrow_interval_is_not_rounded_to_certainty():
+    assert interval(0.7012, 0.001).split() == ["0.701", "(0.699", "to", "0.703)"]

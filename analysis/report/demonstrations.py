@@ -51,10 +51,11 @@ def counterexamples(study: Study) -> str:
     result = study.counterexamples()
 
     def outcome(zeros: ZeroCheck) -> str:
-        return f"a gap of {number(zeros.gap, sign=True)} zeros (adjusted *z* = {number(zeros.adjusted_z, 1)})"
+        return f"a gap of {number(zeros.gap, sign=True)} (adjusted *z* = {number(zeros.adjusted_z, 1)})"
 
     return (
-        f"Two **simulated** networks of {number(result.rows)} rows illustrate this. In the first, "
+        f"Two **simulated** networks of {number(result.rows)} rows illustrate this; a gap is observed minus expected zeros. "
+        f"In the first, "
         f"{percent(result.pi, 0)} of rows are structural zeros, and plain NB leaves {outcome(result.inflated)}. "
         f"The second is pure NB with a traffic exponent of {result.exponent:g}. NB with the fixed offset leaves "
         f"{outcome(result.wrong_mean)}, and with free exponents {outcome(result.right_mean)}."

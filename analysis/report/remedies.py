@@ -50,13 +50,9 @@ def _answer(row: Any, suspected: str) -> str:
     direction, _ = _misprediction(row)
     if np.isnan(row.se):
         return "There are too few collisions to say."
-    return (
-        "Yes."
-        if direction == suspected
-        else f"No, they are {direction}."
-        if direction
-        else f"Not detectably, {AT_LEVEL}."
-    )
+    if direction is None:
+        return f"Not detectably, {AT_LEVEL}."
+    return "Yes." if direction == suspected else f"No, they are {direction}."
 
 
 @shown

@@ -106,7 +106,9 @@ def p_equals(p: float) -> str:
 def bounded(value: float, lower: float, upper: float, places: int = 2) -> str:
     if not np.isfinite([lower, upper]).all():
         return number(value, places)
-    return f"{number(value, places)} ({number(lower, places)} to {number(upper, places)})"
+    if upper > lower:  # an interval must not round to a point
+        places = int(np.clip(np.ceil(-np.log10((upper - lower) / 2)), places, places + 3))
+    return f"{number(value, places)} ({number(lower, places)}\u00a0to\u00a0{number(upper, places)})"
 
 
 def interval(value: float, se: float, places: int = 2) -> str:
