@@ -54,8 +54,8 @@ def counterexamples(study: Study) -> str:
         return f"a gap of {number(zeros.gap, sign=True)} (adjusted *z* = {number(zeros.adjusted_z, 1)})"
 
     return (
-        f"Two **simulated** networks of {number(result.rows)} rows illustrate this; a gap is observed minus expected zeros. "
-        f"In the first, "
+        f"Two **simulated** networks of {number(result.rows)} rows illustrate this. "
+        "A gap is observed minus expected zeros. In the first network, "
         f"{percent(result.pi, 0)} of rows are structural zeros, and plain NB leaves {outcome(result.inflated)}. "
         f"The second is pure NB with a traffic exponent of {result.exponent:g}. NB with the fixed offset leaves "
         f"{outcome(result.wrong_mean)}, and with free exponents {outcome(result.right_mean)}."
