@@ -79,7 +79,7 @@ def _upgrade(arguments: argparse.Namespace) -> None:
 
 
 def _simulate(arguments: argparse.Namespace) -> None:
-    from analysis.data.simulate import simulate
+    from analysis.simulate import simulate
 
     print(f"Simulating a network at scale {arguments.scale:g}", file=sys.stderr)
     rows = simulate(arguments.folder, arguments.scale, arguments.seed)

@@ -26,8 +26,10 @@ _CHOICES = {
     "blank_counts": ("zero", "unknown"),
     "outcome": ("all", "ksi"),
     "family": ("poisson", "nb", "zip", "nb_length", "zinb", "nb_class"),
+    "mean": ("fixed_offset", "free_exponents", "by_class", "bands", "bands_crossed", "bands_by_class", "fine_bands"),
+    "rank_by": ("all", "ksi", "cost"),
 }
-_LISTS = ("covariates", "categories", "labels", "missing", "confirmed", "fatal", "serious")
+_LISTS = ("covariates", "categories", "labels", "missing", "confirmed", "fatal", "serious", "describe")
 _BLANK = ("", "~", "null", None)
 
 Names: TypeAlias = str | tuple[str, ...] | dict[int, str]  # of files or columns: one, several, or one for each year
@@ -48,6 +50,17 @@ class Crashes(msgspec.Struct, frozen=True):
     where: dict[str, tuple[str, ...]] = {}
     fatal: tuple[str, ...] = ()
     serious: tuple[str, ...] = ()
+    describe: tuple[str, ...] = ()
+    date_format: str | None = None
+
+
+class Costs(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Of one collision."""
+
+    fatal: Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+    serious: Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+    other: Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+    unit: str = ""
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -69,6 +82,7 @@ class Settings(msgspec.Struct, frozen=True):
     where: dict[str, tuple[str, ...]] = {}
     outcome: Literal["all", "ksi"] = "all"
     family: str | None = None
+    mean: str | None = None
     geometry: Geometry | None = None
     crashes: Crashes | None = None
     sample: Annotated[int, msgspec.Meta(gt=0)] | None = None
@@ -77,6 +91,10 @@ class Settings(msgspec.Struct, frozen=True):
     publish_links: bool = True
     published_ranks: Annotated[int, msgspec.Meta(gt=0, le=limits.PUBLISHED_RANKS)] = 1000
     window: Positive | None = None
+    costs: Costs | None = None
+    rank_by: str | None = None
+    spot_radius: Annotated[float, msgspec.Meta(ge=10, le=1000)] = 50.0
+    treated: str | None = None
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -210,6 +228,7 @@ def _with_paths(settings: Settings, find: Callable[[str], list[str]]) -> Setting
         data=None if settings.data is None else every(settings.data),
         geometry=geometry and replace(geometry, data=one(geometry.data)),
         crashes=crashes and replace(crashes, data=every(crashes.data)),
+        treated=settings.treated and one(settings.treated),
     )
 
 

@@ -12,9 +12,6 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 import pandas as pd
 
 from analysis import cache, fingerprint, parallel
-from analysis.data.frame import Array, Frame
-from analysis.data.network import Account, Network
-from analysis.data.sample import random_rows
 from analysis.diagnostics import comparison, counts, cure, demonstrations, exposure, performance, ranking, zeros
 from analysis.diagnostics.backtest import Backtest, backtest
 from analysis.diagnostics.calibration import binned
@@ -24,11 +21,14 @@ from analysis.diagnostics.severity import Severity, ksi_by_speed
 from analysis.diagnostics.specifications import Specifications, compare_specifications
 from analysis.diagnostics.windows import Segments, on_segments, rank_windows
 from analysis.errors import InputError, Unavailable
+from analysis.frame import Array, Frame
 from analysis.models.clusters import FEWEST_STRETCHES, cut_stretches
 from analysis.models.design import Design
 from analysis.models.fitted import Model
 from analysis.models.fitting import Fits, FitsByMean
 from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS
+from analysis.network import Account, Network
+from analysis.sample import random_rows
 from analysis.settings import load_settings, parse_settings, stage2_folder, with_data
 
 Arguments = ParamSpec("Arguments")

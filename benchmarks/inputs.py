@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from analysis import files
-from analysis.data.simulate import simulate
+from analysis.simulate import simulate
 
 NATIONAL_ROWS = 21_675_570
 VARIANTS = ("sparse", "dense", "shuffled", "covariates", "csv")

@@ -17,9 +17,9 @@ import statsmodels.api as sm
 from scipy import stats
 
 from analysis import Study, fit
-from analysis.data.frame import Array, Frame
 from analysis.diagnostics.exposure import GROUPINGS, group_exponents, groups_of
 from analysis.diagnostics.zeros import DRAWS, check_zeros
+from analysis.frame import Array, Frame
 from analysis.models.fitting import MODELS, Fits
 from analysis.models.means import mean_design
 

@@ -7,8 +7,8 @@ import pyogrio
 import shapely
 
 from analysis import Study
-from analysis.data.frame import LOG_EXPOSURE_UNIT, Frame
 from analysis.data.table import read_table
+from analysis.frame import LOG_EXPOSURE_UNIT, Frame
 from analysis.report import page
 from analysis.settings import Settings
 

@@ -20,12 +20,12 @@ from jinja2 import nodes
 
 from analysis import Study, Unavailable, wording
 from analysis.cli import ANALYSES
-from analysis.data.simulate import simulate
 from analysis.diagnostics import demonstrations
 from analysis.diagnostics.zeros import ZeroCheck
 from analysis.report import style
 from analysis.report.documents import write_report
 from analysis.report.text import interval
+from analysis.simulate import simulate
 
 REQUIRED = ["collisions", "aadt", "length"]
 JARGON = r"Stage 2|β|α|(?i:fixed offset|held-out|dispersion|exponent|Poisson)|\bGLM|\bsplit\b|\bNB\b"

@@ -19,8 +19,8 @@ from analysis.data import formats
 from analysis.data.load import load
 from analysis.data.new_rows import read_new_rows
 from analysis.data.places import hilbert_distance
-from analysis.data.simulate import simulate
 from analysis.settings import Settings, input_files, load_settings, parse_settings, portable, with_data
+from analysis.simulate import simulate
 
 ROWS = networks.table(links=120, rate=1).drop(columns="truth")
 PLAIN = ROWS[["link", "year", "collisions", "aadt", "length", "road_class"]]

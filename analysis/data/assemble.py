@@ -12,9 +12,9 @@ import pyarrow as pa
 from analysis import limits, parallel
 from analysis.data import plausible
 from analysis.data.cells import UNKNOWN, Cells, Origin
-from analysis.data.frame import BLOCK_ROWS, COVARIATE, Array, ByLink, Frame, is_uniform, run_starts
-from analysis.data.network import COVID_YEARS, POSITION, Account, Exclusion, Network, Places
 from analysis.errors import InputError
+from analysis.frame import BLOCK_ROWS, COVARIATE, Array, ByLink, Frame, is_uniform, run_starts
+from analysis.network import COVID_YEARS, POSITION, Account, Exclusion, Network, Places
 from analysis.settings import STRATA, Settings
 
 BLANK_ROW, NOTE, TOTALS = "a blank row", "a note, which is not a road", "a totals row, which is not a road"
@@ -134,6 +134,7 @@ def _count_ksi(source: Source) -> None:
     ksi = source.per_row.pop("ksi")
     if (ksi[source.cells.live] % 1).any():
         raise InputError("'outcome: ksi' needs whole counts. Map 'serious' to the unadjusted column.")
+    source.per_row["other"] = (source.per_row["collisions"] - ksi).astype(np.int32)
     source.per_row["collisions"] = ksi.astype(np.int32)
 
 

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from analysis import limits
 from analysis.data import numbers
 from analysis.data.columns import Column, as_text, distinct, is_text
-from analysis.data.frame import BLANK, Array
 from analysis.errors import InputError, nearest
+from analysis.frame import BLANK, Array
 from analysis.settings import Settings
 
 GIVEN_YEAR = "year in the settings"  # the column made for files or columns that are each one year

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from analysis.data.frame import Array
+from analysis.frame import Array
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 

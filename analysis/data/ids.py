@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from analysis.data.frame import Array
+from analysis.frame import Array
 from analysis.parallel import threads
 
 _ONE_AT_A_TIME = threading.Lock()  # a query uses every core, so two at once would only add their memory

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.data.network import Network
-from analysis.data.simulate import simulate
 from analysis.data.stage2 import read_stage2
 from analysis.data.table import read_table
+from analysis.network import Network
 from analysis.settings import Settings, stage2_folder
+from analysis.simulate import simulate
 
 
 def load(settings: Settings, table: pd.DataFrame | None = None) -> Network:

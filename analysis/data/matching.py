@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from analysis import parallel
-from analysis.data.frame import Array, run_starts
 from analysis.data.places import hilbert_distance
+from analysis.frame import Array, run_starts
 
 NO_MATCH = -1
 _FIRST_RADIUS, _WIDENING, _BATCH = 20.0, 3.0, 20_000

@@ -10,9 +10,9 @@ from analysis.data import formats, stage2
 from analysis.data.assemble import BLANK_ROW, NO_YES, time_flags
 from analysis.data.cells import FLAGS, UNKNOWN, Cells, value_key
 from analysis.data.columns import distinct
-from analysis.data.frame import BLANK, COVARIATE, Array, Frame
-from analysis.data.network import Network
 from analysis.errors import InputError, nearest
+from analysis.frame import BLANK, COVARIATE, Array, Frame
+from analysis.network import Network
 from analysis.settings import KM_PER_UNIT, ROLES, STRATA, Settings, name_of, stage2_folder
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from analysis.data.frame import Array
+from analysis.frame import Array
 
 NO_LINE = -1
 _CURVE_BITS = 16

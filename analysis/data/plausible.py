@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from analysis.data.cells import IF_CODE, UNKNOWN, Cells, is_confirmed, spelling_key, words
-from analysis.data.frame import COVARIATE, Array, Frame
 from analysis.errors import InputError
+from analysis.frame import COVARIATE, Array, Frame
 from analysis.settings import KM_PER_UNIT, Settings, name_of
 
 _FROM_COLLISIONS = (

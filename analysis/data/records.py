@@ -12,11 +12,11 @@ from analysis.data import formats
 from analysis.data.assemble import BLANK_ROW, NOT_SELECTED, NOTE, TOTALS, Source
 from analysis.data.cells import GIVEN_YEAR, UNKNOWN, Cells, is_confirmed, tidy, value_key, words
 from analysis.data.columns import distinct, joined
-from analysis.data.frame import Array, run_starts
 from analysis.data.matching import NO_MATCH, nearest_lines, spanning_rows
-from analysis.data.network import COVID_YEARS, POSITION
 from analysis.data.stack import Stack
 from analysis.errors import InputError
+from analysis.frame import Array, run_starts
+from analysis.network import COVID_YEARS, POSITION
 from analysis.settings import KM_PER_UNIT, Crashes, Settings, listed
 
 _STATS19_CLASSES = {"1": "M", "2": "A(M)", "3": "A", "4": "B", "5": "C", "6": "U", "-1": ""}
@@ -68,6 +68,8 @@ def count_records(source: Source, settings: Settings, crashes: Crashes) -> None:
         _refuse_missed_route(source, row_route)
     if "severity" in roles:
         source.per_row["ksi"] = np.bincount(row[(row != NO_MATCH) & severe], minlength=len(rows)).astype(np.int32)
+        killed = (row != NO_MATCH) & records.among(roles["severity"], crashes.fatal)
+        source.per_row["fatal"] = np.bincount(row[killed], minlength=len(rows)).astype(np.int16)
     if settings.outcome == "ksi":
         records.leave_out(~severe, "neither fatal nor serious")
     statuses = zip(["used", *records.reasons], np.bincount(records.fault).tolist(), strict=False)

@@ -15,9 +15,9 @@ from analysis import limits
 from analysis.data.cells import GIVEN_YEAR, Cells, Origin
 from analysis.data.columns import Column, as_text, coded, is_text, stacked
 from analysis.data.formats import Score, Table, open_table
-from analysis.data.frame import Array
 from analysis.data.places import Lines
 from analysis.errors import InputError
+from analysis.frame import Array
 from analysis.settings import Names, listed, name_of
 
 

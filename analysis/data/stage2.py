@@ -20,11 +20,11 @@ from analysis.data.assemble import NOT_SELECTED, Source, assemble, refuse_duplic
 from analysis.data.cells import FLAGS, UNKNOWN, Cells, find_columns
 from analysis.data.columns import as_text, is_text
 from analysis.data.formats import Parquet, reading
-from analysis.data.frame import BLANK, Array
 from analysis.data.ids import connect, natural_order, numbered
-from analysis.data.network import Network, Places
 from analysis.data.table import describe
 from analysis.errors import InputError, nearest
+from analysis.frame import BLANK, Array
+from analysis.network import Network, Places
 from analysis.settings import STRATA, Settings
 
 # pandas keeps this key's value as DataFrame.attrs, so the mark survives a trip through it.
@@ -259,6 +259,7 @@ def _collisions(
     plausible.refuse_codes(cells, "collision_count", counts["collisions"])
     if severity:
         counts["ksi"] = plausible.ksi(cells, severity[0], severity[1], "collision_count", counts["collisions"], None)
+        counts["fatal"] = cells.counts(severity[0]).clip(0).astype(np.int16)
     rows = np.flatnonzero((its_link != _NO_LINK) & (its_year != UNKNOWN))
     keys = its_link[rows].astype(np.int64) << 16 | its_year[rows]
     order = np.argsort(keys)

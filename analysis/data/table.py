@@ -12,14 +12,14 @@ from analysis.data import formats, plausible
 from analysis.data.assemble import NOT_SELECTED, Source, assemble
 from analysis.data.cells import FLAGS, GIVEN_YEAR, Cells, is_confirmed, spelling_key, words
 from analysis.data.columns import joined
-from analysis.data.frame import Array
 from analysis.data.ids import natural_order
-from analysis.data.network import POSITION, Network, Places
 from analysis.data.places import NO_LINE, Lines
 from analysis.data.records import count_records
 from analysis.data.stack import Stack
 from analysis.data.totals import leave_out_notes, leave_out_totals
 from analysis.errors import InputError
+from analysis.frame import Array
+from analysis.network import POSITION, Network, Places
 from analysis.settings import COUNT_ROLES, REQUIRED_ROLES, ROLES, STRATA, Names, Settings, listed, name_of
 
 _UNIT_WORDS = {"km": "kms?|kilomet(re|er)s?", "mi": "mi|miles?", "m": "m|met(re|er)s?", "ft": "ft|feet|foot"}
@@ -123,6 +123,7 @@ def _values(cells: Cells, roles: dict[str, str]) -> dict[str, Any]:
         per_row["collisions"] = plausible.counts(cells, total, year)
         if "fatal" in roles and "serious" in roles:
             per_row["ksi"] = plausible.ksi(cells, roles["fatal"], roles["serious"], total, per_row["collisions"], year)
+            per_row["fatal"] = cells.counts(roles["fatal"]).clip(0).astype(np.int16)
     per_row |= {"aadt": plausible.traffic(cells, roles["aadt"]), "km": plausible.kilometres(cells, roles["length"])}
     if "year" in roles:
         plausible.refuse_odd_years(cells, roles, per_row)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from analysis.data.assemble import BLANK_ROW, NOTE, TOTALS
 from analysis.data.cells import UNKNOWN, Cells
 from analysis.data.columns import distinct, is_text
-from analysis.data.frame import Array
+from analysis.frame import Array
 
 _TOTAL = r"\b((grand ?|sub[ -]?)?totals?|totale?s|gesamt|summe)\b|^(all|sum|overall|whole|network)\b|^(average|mean)$"
 _ONLY_TOTAL = r"^((grand ?|sub[ -]?)?totals?[\s\d:]*|average|mean)?$"

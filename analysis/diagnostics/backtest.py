@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Array, Frame
 from analysis.diagnostics.comparison import available
 from analysis.diagnostics.inference import FEWEST_LINKS, ratio, too_little
 from analysis.diagnostics.screening import Estimates
 from analysis.diagnostics.windows import MOST_WINDOWS, Segments, on_segments
 from analysis.errors import Unavailable
+from analysis.frame import Array, Frame
 from analysis.models.clusters import FEWEST_CLUSTERS, total_and_se
 from analysis.models.design import predictors
 from analysis.models.fitted import Model

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import xgboost
 
-from analysis.data.frame import Array, Frame
-from analysis.data.sample import generator, link_folds
 from analysis.errors import Unavailable
+from analysis.frame import Array, Frame
 from analysis.models.design import predictors
+from analysis.sample import generator, link_folds
 
 _MOST_ROWS = 250_000
 _MOST_TREES, _PATIENCE = 200, 8

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Array, Frame
 from analysis.diagnostics.inference import FEWEST_EVENTS, bin_of, quantile_edges
+from analysis.frame import Array, Frame
 from analysis.models.clusters import FEWEST_CLUSTERS, Spread
 from analysis.models.fitted import Model
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Array, Frame
-from analysis.data.sample import splits
 from analysis.diagnostics.inference import LEVEL, TIE, ratio, too_little
 from analysis.diagnostics.zeros import CheckedFit, check_zeros
 from analysis.errors import Unavailable
+from analysis.frame import Array, Frame
 from analysis.models.clusters import total_and_se
 from analysis.models.design import Term
 from analysis.models.fitted import Fit, Model
@@ -19,6 +18,7 @@ from analysis.models.fitting import MODELS, RECIPES, Fits, FitsByMean
 from analysis.models.likelihoods import ALPHA
 from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS, LADDER
 from analysis.models.solver import Evaluation
+from analysis.sample import splits
 
 TOP_SHARE = 0.05
 TOTAL_WITHIN = 0.05

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from analysis import parallel
-from analysis.data.frame import Array, Frame
+from analysis.frame import Array, Frame
 from analysis.models.clusters import Z95, Spread
 from analysis.models.fitted import Fit, Model
 from analysis.models.solver import Evaluation

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Array, Frame
-from analysis.data.sample import generator
 from analysis.diagnostics.inference import LEVEL, Residuals, adjusted_totals
+from analysis.frame import Array, Frame
 from analysis.models.clusters import Z95
 from analysis.models.fitted import Model
 from analysis.models.solver import Evaluation
+from analysis.sample import generator
 
 AXES = ("log_aadt", "log_km", "log_mean")
 CHECKPOINTS = 25

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Frame
-from analysis.data.sample import generator, random_rows, thin_zeros
 from analysis.diagnostics.zeros import ZeroCheck, check_zeros
 from analysis.errors import Unavailable
+from analysis.frame import Frame
 from analysis.models.fitted import Estimate
 from analysis.models.fitting import Fits
 from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS, mean_design
 from analysis.published import published
+from analysis.sample import generator, random_rows, thin_zeros
 
 _REFERENCE_CELLS = 600_000  # rows × terms that statsmodels fits in about a second
 _PLANTED_ROWS = 600_000

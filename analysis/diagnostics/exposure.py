@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Frame
 from analysis.diagnostics.calibration import binned
 from analysis.diagnostics.inference import FEWEST_EVENTS, ratio, two_sided
 from analysis.diagnostics.zeros import rate_bound
+from analysis.frame import Frame
 from analysis.models.clusters import FEWEST_CLUSTERS, Z95
 from analysis.models.design import INTERCEPT, PERIOD, Design, Term
 from analysis.models.fitted import Fit

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from analysis.data.frame import Array, Frame
+from analysis.frame import Array, Frame
 from analysis.models.clusters import Spread
 from analysis.models.fitted import Model
 from analysis.models.solver import Evaluation

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Array
-from analysis.data.network import Network
 from analysis.errors import Unavailable
+from analysis.frame import Array
+from analysis.network import Network
 
 _MOST_LINES, _CHAIN = 60_000, 60  # of a larger network, the busiest chains of neighbouring links are drawn
 _DETAIL = 1 / 2000  # of the map's width

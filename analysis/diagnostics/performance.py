@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import COVARIATE, LOG_EXPOSURE_UNIT, Array, Frame
 from analysis.diagnostics.inference import bin_of
+from analysis.frame import COVARIATE, LOG_EXPOSURE_UNIT, Array, Frame
 from analysis.models.clusters import Z95
 from analysis.models.design import INTERCEPT, Design, Local, Term
 from analysis.models.fitted import MEAN, ByClass, Model

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Array, Frame
-from analysis.data.network import Network
 from analysis.diagnostics.inference import FEWEST_LINKS, ratio
 from analysis.diagnostics.screening import Dispersion, Estimates
 from analysis.errors import Unavailable
+from analysis.frame import Array, Frame
 from analysis.models.clusters import total_and_se
 from analysis.models.fitted import Model
+from analysis.network import Network
 from analysis.settings import KM_PER_UNIT
 
 TOP_SHARE = 0.01

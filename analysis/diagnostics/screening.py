@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Array, Frame
 from analysis.diagnostics.comparison import available
 from analysis.diagnostics.inference import LEVEL, ratio, two_sided
+from analysis.frame import Array, Frame
 from analysis.models.clusters import total_and_se
 from analysis.models.design import Design, Term
 from analysis.models.fitted import Fit, Model

@@ -8,8 +8,8 @@ from scipy import special
 
 from analysis import limits
 from analysis.data.cells import UNKNOWN
-from analysis.data.frame import Frame
 from analysis.errors import Unavailable
+from analysis.frame import Frame
 from analysis.models.clusters import total_and_se
 
 

@@ -10,18 +10,18 @@ import pandas as pd
 from scipy import special
 
 from analysis import parallel
-from analysis.data.frame import Array, Frame
-from analysis.data.sample import random_rows
 from analysis.diagnostics.calibration import Bins
 from analysis.diagnostics.comparison import Folds
 from analysis.diagnostics.exposure import APART, JOINT, groups_of, power_law, why_not_estimable
 from analysis.diagnostics.inference import TIE, quantile_edges
 from analysis.errors import Unavailable
+from analysis.frame import Array, Frame
 from analysis.models.clusters import Z95, total_and_se
 from analysis.models.design import EXPOSURE, PERIOD, Design, Local, Offset, Term
 from analysis.models.fitted import Fit
 from analysis.models.fitting import Fits
 from analysis.models.means import mean_design
+from analysis.sample import random_rows
 
 LEARNERS = ("glm", "xgboost")
 SPECIFICATIONS = ("fixed", "learned", "per_class", "split")  # the baseline, then remedies from the simplest

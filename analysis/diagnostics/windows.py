@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from analysis.data.frame import Array, Frame
 from analysis.diagnostics.screening import Estimates
 from analysis.errors import Unavailable
+from analysis.frame import Array, Frame
 from analysis.models.fitted import Model
 
 MOST_WINDOWS = 10_000

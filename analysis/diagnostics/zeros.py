@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from analysis.data.frame import Array, Frame
-from analysis.data.sample import generator, random_links
 from analysis.diagnostics import inference
 from analysis.diagnostics.inference import FEWEST_EVENTS, LEVEL, Residuals, ratio, two_sided
 from analysis.errors import InputError
+from analysis.frame import Array, Frame
 from analysis.models.clusters import Spread
 from analysis.models.design import Term
 from analysis.models.fitted import Estimate, Fit, Model
@@ -19,6 +18,7 @@ from analysis.models.fitting import Fits, FitsByMean
 from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS, PLAIN_MEANS
 from analysis.models.sandwich import Errors, sandwich
 from analysis.models.solver import Convergence, Evaluation
+from analysis.sample import generator, random_links
 
 DRAWS = 1000
 MATERIAL_GAP = 0.02  # of the rarer kind of row

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from analysis.data.frame import Array, Frame
+from analysis.frame import Array, Frame
 
 Z95 = float(-special.ndtri(0.025))
 FEWEST_CLUSTERS = 10  # below this a clustered standard error is noise, and for two links exactly 0

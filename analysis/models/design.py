@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from analysis import parallel
-from analysis.data.frame import COVARIATE, LOG_EXPOSURE_UNIT, Array, Frame, is_uniform
-from analysis.data.network import STRATA
 from analysis.errors import InputError, nearest
+from analysis.frame import COVARIATE, LOG_EXPOSURE_UNIT, Array, Frame, is_uniform
+from analysis.network import STRATA
 
 _NEVER = -200.0  # stands in for log 0: the rate is nil, and arithmetic stays finite
 _REDUNDANT_BELOW = 1e-11  # share of a column's sum of squares that earlier columns leave

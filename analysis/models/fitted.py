@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import special
 
 from analysis import parallel
-from analysis.data.frame import Array, Frame, run_starts
+from analysis.frame import Array, Frame, run_starts
 from analysis.models.clusters import FEWEST_CLUSTERS, Z95, Spread
 from analysis.models.design import INTERCEPT, Design, Offset, Term
 from analysis.models.likelihoods import ALPHA, PI, Family

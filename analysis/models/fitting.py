@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from analysis import parallel
-from analysis.data.frame import Array, Frame
 from analysis.errors import InputError, Unavailable, nearest
+from analysis.frame import Array, Frame
 from analysis.models.design import INTERCEPT, Design, Local
 from analysis.models.fitted import MEAN, ByClass, Fit, Model
 from analysis.models.likelihoods import (

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from analysis.data.frame import Array
+from analysis.frame import Array
 
 ALPHA, PI = "log_alpha", "logit_pi"
 _LOG_ALPHA_RANGE = (-20.0, 20.0)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analysis.data.frame import Frame
 from analysis.errors import InputError, nearest
+from analysis.frame import Frame
 from analysis.models.clusters import FEWEST_CLUSTERS
 from analysis.models.design import EXPOSURE, Design, Term, predictors
 

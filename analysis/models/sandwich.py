@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from analysis.data.frame import Array
+from analysis.frame import Array
 from analysis.models.clusters import Spread, student
 from analysis.models.solver import Evaluation
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from analysis import parallel
-from analysis.data.frame import Array, Frame
+from analysis.frame import Array, Frame
 from analysis.models.design import Design, Local
 from analysis.models.likelihoods import Family
 

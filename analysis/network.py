@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from analysis.data.frame import Array, Frame
 from analysis.data.places import Lines, hilbert_distance
+from analysis.frame import Array, Frame
 from analysis.settings import STRATA
 
 __all__ = ["COVID_YEARS", "STRATA", "Account", "Exclusion", "Network", "Places"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from analysis.data.frame import Array, Frame
+from analysis.frame import Array, Frame
 
 FOLDS = 5
 _ALL_FOLDS_UP_TO_ROWS, _MOST_HELD_OUT_ROWS = 500_000, 2_000_000

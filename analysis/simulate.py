@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 
 from analysis import files, limits
 from analysis.data.formats import Parquet
-from analysis.data.frame import Array
-from analysis.data.network import COVID_YEARS
-from analysis.data.sample import generator
 from analysis.data.stage2 import SIMULATED_MARK, is_simulated
 from analysis.errors import InputError
+from analysis.frame import Array
+from analysis.network import COVID_YEARS
 from analysis.published import published
+from analysis.sample import generator
 
 DEFAULT_SCALE = 0.1
 _FORMS = {"Single Carriageway": 1.0, "Dual Carriageway": 0.85, "Roundabout": 1.3, "Slip Road": 0.7}
