@@ -1,22 +1,17 @@
-"""Empirical Bayes estimates for links, ranked by excess."""
+"""Empirical Bayes estimates for links: of all their collisions, of the fatal and serious ones, and of their cost."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from analysis.diagnostics.comparison import available
-from analysis.diagnostics.inference import LEVEL, ratio, two_sided
+from analysis.diagnostics.dispersion import Dispersion, link_dispersion
+from analysis.diagnostics.ksi import KsiPrior, has_severity, ksi_and_other, ksi_prior
 from analysis.frame import Array, Frame
-from analysis.models.clusters import total_and_se
-from analysis.models.design import Design, Term
-from analysis.models.fitted import Fit, Model
-from analysis.models.fitting import Fits
-from analysis.models.likelihoods import ALPHA
+from analysis.models.fitted import Model
 from analysis.models.solver import Evaluation
+from analysis.settings import Costs
 
-FORMS = {"none": "poisson", "constant": "nb", "length": "nb_length", "class": "nb_class"}
-_AS_PREDICTED = Design((), ((Term("log_predicted"), 1.0),))
+_CHANGED_LENGTH = 0.05  # in the logarithm
 
 
 def empirical_bayes(observed: Array, predicted: Array, alpha: Array | float) -> dict[str, Array]:
@@ -27,8 +22,15 @@ def empirical_bayes(observed: Array, predicted: Array, alpha: Array | float) -> 
     return {"weight": weight, "expected": expected, "sd": np.sqrt((1 - weight) * expected), "excess": excess}
 
 
+def kept_extent(frame: Frame) -> Array:
+    """A mask of the frame's links whose length held steady."""
+    longest, shortest = (end.reduceat(frame["log_km"], frame.link_starts) for end in (np.maximum, np.minimum))
+    return longest - shortest <= _CHANGED_LENGTH
+
+
 def link_totals(model: Model, frame: Frame) -> Frame:
-    """One row per link: its totals, its mean length and traffic, and the class of its latest row."""
+    """One row per link: its totals, its mean length and traffic, and the class and limit of its latest row."""
+    by_severity = [name for name in ("ksi", "other", "fatal") if name in frame]
 
     def values(block: Evaluation) -> Array:
         rows = block.block
@@ -39,9 +41,12 @@ def link_totals(model: Model, frame: Frame) -> Frame:
 
     observed, predicted, years, km_years, traffic, mean_squares, squares, fourths = model.by_link(frame, values)
     last = np.concatenate((frame.link_starts[1:], [len(frame)])) - 1
-    columns = {name: frame[name][last] for name in ("link", "road_class") if name in frame}
+    columns = {name: frame[name][last] for name in ("link", "road_class", "speed_limit") if name in frame}
     columns |= {"collisions": observed.astype(np.int32), "log_predicted": np.log(predicted)}
     columns |= {"log_km": np.log(km_years / years).round(12), "log_aadt": np.log(traffic / km_years)}
+    for name in by_severity:
+        rows = np.flatnonzero(frame[name] > 0)
+        columns[name] = np.bincount(frame["link"][rows], frame[name][rows], frame.link_count)[frame.links]
     # Sums over pairs of a link's different rows: of predictions, of residuals, and of squared residuals.
     columns |= {"log_years": np.log(years), "mean_pairs": predicted**2 - mean_squares}
     columns |= {"residual_pairs": (observed - predicted) ** 2 - squares, "square_pairs": squares**2 - fourths}
@@ -50,83 +55,92 @@ def link_totals(model: Model, frame: Frame) -> Frame:
 
 
 @dataclass(frozen=True)
-class Dispersion:
-    """The forms that the α of link totals could take, and how much of it lasts from year to year."""
+class Measure:
+    """Something that links can be ranked by, as totals over each link's period."""
 
-    forms: pd.DataFrame  # by form: log_likelihood, parameters, bic, alpha, alpha_length_exponent
-    by_class: dict[str, float]
-    lasting: float  # a share; NaN if links have one row each, when all is taken to last
-
-    @property
-    def best_fitting(self) -> str:
-        return str(self.forms.bic.round(6).idxmin())
+    observed: Array
+    predicted: Array
+    excess: Array
+    sd: Array
 
     @property
-    def form(self) -> str:
-        return "none" if self.lasting == 0 else self.best_fitting
+    def expected(self) -> Array:
+        return self.predicted + self.excess
 
+    def plus(self, other: "Measure", own_weight: float = 1, other_weight: float = 1) -> "Measure":
+        """A weighted sum. The SDs add, since a link that is worse than we think in one is so in the other."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        observed, predicted, excess, sd = (own_weight * ours + other_weight * theirs for ours, theirs in pairs)
+        return Measure(observed, predicted, excess, np.abs(sd))
 
-def link_dispersion(totals: Frame) -> tuple[Dispersion, Array]:
-    """The dispersion of link totals about their predictions, and the α that weights each link's record."""
-    fits = Fits(totals.only("log_predicted", "road_class"), _AS_PREDICTED)
-    models = {form: fits.model(name) for form, name in FORMS.items() if name in available(totals)}
-    rows = {}
-    for form, model in models.items():
-        if model.converged:
-            bic = model.parameter_count * np.log(len(totals)) - 2 * model.log_likelihood
-            rows[form] = {"log_likelihood": model.log_likelihood, "parameters": model.parameter_count, "bic": bic}
-            if isinstance(model, Fit):
-                rows[form] |= {"alpha": model.alpha, "alpha_length_exponent": model.point(Term("log_km"), ALPHA)}
-    forms = pd.DataFrame.from_dict(rows, orient="index")
-    by_class = {label: fit.alpha for label, fit in fits.by_class().own.items()} if "class" in models else {}
-
-    def own_alpha(block: Evaluation) -> Array:
-        return np.broadcast_to(np.exp(block.predictors[1]) if block.family.parameters else 0.0, len(block.block))
-
-    alpha = models[Dispersion(forms, by_class, np.nan).form].rowwise(fits.frame, own_alpha)
-    lasting = _lasting_share(totals, alpha)
-    if lasting < 1:  # passing noise makes a record less telling, over and above leaving less to tell
-        alpha = lasting * alpha / (1 + (1 - lasting) * alpha * np.exp(totals["log_predicted"]))
-    return Dispersion(forms, by_class, lasting), alpha
-
-
-def _lasting_share(totals: Frame, alpha: Array) -> float:
-    """The covariance between a link's years, as a share of the overdispersion of its total.
-
-    It is 0 unless the years clearly covary, and 1 unless it is clearly less.
-    """
-    observed, predicted = totals["collisions"], np.exp(totals["log_predicted"])
-    weight = alpha / (1 + alpha * predicted) ** 2 * (totals["mean_pairs"] > 1e-9 * predicted**2)
-    if not weight.any():
-        return np.nan
-    # If years were independent, each product of residuals would as likely have had the other sign.
-    z = ratio(weight @ totals["residual_pairs"], np.sqrt(2 * weight**2 @ totals["square_pairs"].clip(0)))
-    if not (z > 0 and two_sided(z) < 2 * LEVEL):
-        return 0.0
-    lasting = weight * totals["residual_pairs"] / (weight * alpha @ totals["mean_pairs"])
-    whole = weight * ((observed - predicted) ** 2 - observed) / (weight * alpha @ predicted**2)
-    passing, se = total_and_se(totals, whole - lasting)
-    return float(lasting.sum() / whole.sum()) if passing > 2 * se else 1.0
+    def order(self, most: int | None = None) -> Array:
+        """Positions by falling excess, then prediction. Rounding first keeps like links in the order of their ids."""
+        excess = self.excess.round(9)
+        rivals = np.flatnonzero(excess >= np.sort(excess)[-min(most or len(excess), len(excess))])
+        return rivals[np.lexsort((-self.predicted[rivals].round(9), -excess[rivals]))][:most]
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """Empirical Bayes for every link of a frame."""
+    """Empirical Bayes for every link of a frame, in the order of `totals`."""
 
     totals: Frame
     dispersion: Dispersion
-    columns: dict[str, Array]  # observed, predicted, weight, expected, sd, excess and alpha, in the order of `totals`
+    alpha: Array  # that weights each link's record of the outcome
+    weight: Array
+    measures: dict[str, Measure]  # "all"; and "ksi" and "cost", where severity and costs are known
+    outcome: str
+    power: float  # with which other collisions bear on KSI
+    ksi_cost: float  # of one, at the network's mix of fatal and serious
 
-    @classmethod
-    def of(cls, model: Model, frame: Frame) -> "Estimates":
-        totals = link_totals(model, frame)
-        dispersion, alpha = link_dispersion(totals)
-        observed, predicted = totals["collisions"], np.exp(totals["log_predicted"]).round(15)
-        columns = {"observed": observed, "predicted": predicted} | empirical_bayes(observed, predicted, alpha)
-        return cls(totals.only("road_class"), dispersion, columns | {"alpha": alpha})
+    @property
+    def main(self) -> Measure:
+        return self.measures[self.outcome]
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        found = {"observed": self.main.observed, "predicted": self.main.predicted, "weight": self.weight}
+        return found | {
+            "expected": self.main.expected,
+            "sd": self.main.sd,
+            "excess": self.main.excess,
+            "alpha": self.alpha,
+        }
 
     def order(self, most: int | None = None) -> Array:
-        """Positions by falling excess, then prediction. Rounding first keeps like links in the order of their ids."""
-        excess = self.columns["excess"].round(9)
-        rivals = np.flatnonzero(excess >= np.sort(excess)[-min(most or len(excess), len(excess))])
-        return rivals[np.lexsort((-self.columns["predicted"][rivals].round(9), -excess[rivals]))][:most]
+        return self.main.order(most)
+
+    @classmethod
+    def of(cls, model: Model, frame: Frame, costs: Costs | None = None, unjudged: Array | None = None) -> "Estimates":
+        """`unjudged` are the numbers of links whose record says nothing of today's road."""
+        totals = link_totals(model, frame)
+        dispersion, alpha = link_dispersion(totals)
+        judged = ~np.isin(totals["link"], () if unjudged is None else unjudged)
+        predicted = np.exp(totals["log_predicted"]).round(15)
+        measures = {"all": _weighed(totals["collisions"], predicted, alpha * judged)}
+        outcome, prior_mean, power, ksi_cost = "all", predicted, np.nan, np.nan
+        if has_severity(totals):
+            prior = ksi_prior(totals, dispersion.lasting)
+            measures["ksi"], power = _ksi_measure(prior, judged), prior.power
+            if "other" in totals:
+                other = _weighed(prior.other, prior.other_predicted, prior.other_alpha * judged)
+                measures["all"] = measures["ksi"].plus(other)
+                outcome, prior_mean, alpha = "ksi", prior.prior, prior.alpha
+            if costs:
+                fatal_share = totals["fatal"].sum() / max(ksi_and_other(totals)[0].sum(), 1)
+                ksi_cost = costs.serious + fatal_share * (costs.fatal - costs.serious)
+                measures["cost"] = measures["ksi"].plus(measures["all"], ksi_cost - costs.other, costs.other)
+        weight = 1 / (1 + alpha * judged * prior_mean)
+        kept = totals.only("road_class", "fatal")
+        return cls(kept, dispersion, alpha * judged, weight, measures, outcome, power, ksi_cost)
+
+
+def _weighed(observed: Array, predicted: Array, alpha: Array) -> Measure:
+    found = empirical_bayes(observed, predicted, alpha)
+    return Measure(observed, predicted, found["excess"], found["sd"])
+
+
+def _ksi_measure(prior: KsiPrior, judged: Array) -> Measure:
+    found = empirical_bayes(prior.ksi, prior.prior, prior.alpha)
+    sd = np.sqrt(found["sd"] ** 2 + found["weight"] ** 2 * prior.prior_variance)
+    return Measure(prior.ksi, prior.predicted, (found["expected"] - prior.predicted) * judged + 0.0, sd * judged)
