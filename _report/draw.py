@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from analysis import Study, Unavailable
-from analysis.report.style import BLUE, GREY, ORANGE, PALE, RED, SERIES, drawn, legend, log_scale, panels, short
+from analysis.report.style import BLUE, GREEN, GREY, ORANGE, PALE, RED, SERIES, drawn, legend, log_scale, panels, short
 from analysis.report.text import Z95
 from analysis.settings import KM_PER_UNIT
 from analysis.wording import words
@@ -40,8 +40,8 @@ def _estimated(groups: pd.DataFrame) -> pd.DataFrame:
 
 @drawn
 def rates(study: Study, bins: pd.DataFrame, *axes: str) -> Figure:
-    unit = "mi" if study.account().length_unit == "mi" else "km"
-    scales = {"log_aadt": (1, "Traffic (vehicles a day)"), "log_km": (KM_PER_UNIT[unit], f"Link length ({unit})")}
+    unit, length = study.distance_unit, f"Link length ({study.account().length_unit})"
+    scales = {"log_aadt": (1, "Traffic (vehicles a day)"), "log_km": (study.km_per_unit, length)}
     figure, plots = panels(study, len(axes), 2.5, columns=1)
     for ax, axis in zip(plots, axes, strict=True):
         rows, (per, title) = bins[(bins.axis == axis) & (bins.observed > 0)], scales[axis]
@@ -87,17 +87,18 @@ def network(study: Study, found: Any, numbered: int) -> Figure:
         ax.plot(*np.transpose([point, cell * step]), color=RED, lw=0.6)
         box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": RED, "lw": 0.6}
         ax.annotate(str(rank), cell * step, ha="center", va="center", bbox=box)
-    bar = 10 ** np.floor(np.log10(max(width / stretch * 111.2 / 3, 1e-3)))
+    per_degree = 111.2 / stretch / KM_PER_UNIT[study.distance_unit]
+    bar = 10 ** np.floor(np.log10(max(width * per_degree / 3, 1e-3)))
     left, bottom = found.network.min() - [0, step[1]]
-    ax.plot([left, left + bar * stretch / 111.2], [bottom] * 2, color="black", lw=2)
-    ax.text(left + bar * stretch / 111.2, bottom, f" {bar:g} km", va="center")
+    ax.plot([left, left + bar / per_degree], [bottom] * 2, color="black", lw=2)
+    ax.text(left + bar / per_degree, bottom, f" {bar:g} {study.distance_unit}", va="center")
     ax.set_aspect(stretch)
     ax.axis("off")
     return figure
 
 
 @drawn
-def zero_draws(study: Study, fits: dict[str, dict[str, Any]]) -> Figure:
+def zero_draws(study: Study, fits: dict[str, dict[str, Any]], deciding: str | None = None) -> Figure:
     checks = [(mean, name, fit.zeros) for mean in fits for name, fit in fits[mean].items() if fit.convergence.converged]
     if not checks:
         raise Unavailable("no_convergence")
@@ -105,13 +106,18 @@ def zero_draws(study: Study, fits: dict[str, dict[str, Any]]) -> Figure:
     for ax, (mean, name, zeros) in zip(axes, checks, strict=True):
         step = np.ptp(zeros.draws) // 25 + 1
         bins = np.arange(min(zeros.draws), max(zeros.draws) + step + 1, step) - 0.5
-        ax.hist(zeros.draws, bins.tolist(), histtype="stepfilled", color=BLUE, label="Drawn from the fit")
+        heights, *_ = ax.hist(zeros.draws, bins.tolist(), histtype="stepfilled", color=PALE, label="Simulation check")
+        ranges = {"Adjusted test": (zeros.test_reach, BLUE, 0.6), "A gap of 2%": (zeros.material_gap, GREEN, 0.3)}
+        for title, (reach, colour, height) in ranges.items():
+            ends = zeros.expected + np.array([-reach, reach])
+            ax.plot(ends, [height * np.max(heights)] * 2, "|-", color=colour, lw=2.5, ms=9, mew=1.5, label=title)
         ax.axvline(zeros.observed, color=RED, lw=2, label="Observed")
-        ax.set_title(f"{words()['models'][name]}, {words()['means'][mean]}")
+        title = f"{words()['models'][name]}, {words()['means'][mean]}"
+        ax.set_title(title + "\n(decides)" * (mean == deciding), weight="bold" if mean == deciding else "normal")
+        ax.set_yticks([])
         _plain_ticks(ax.xaxis, 2)
     figure.supxlabel("Rows with no collision")
-    figure.supylabel("Draws")
-    legend(figure, axes[0])
+    legend(figure, axes[0], columns=2)
     return figure
 
 
@@ -138,10 +144,10 @@ def intercepts(study: Study, groups: pd.DataFrame) -> Figure:
         raise Unavailable("no_groups")
     figure, axes = panels(study, rows.grouping.nunique(), 2.6, columns=1)
     for ax, (grouping, part) in zip(axes, rows.groupby("grouping", sort=False), strict=True):
-        part = part.nlargest(9, "collisions").sort_values("intercept", ascending=False)
+        part = part.nlargest(9, "collisions").sort_values("unit_intercept", ascending=False)
         for at, row in enumerate(part.itertuples()):
-            errors = {"xerr": Z95 * row.beta_se, "yerr": Z95 * row.intercept_se}
-            ax.errorbar(row.beta, row.intercept, **errors, fmt="osD^v"[at % 5], color=SERIES[at % 4][0], ms=6, lw=1)
+            errors = {"xerr": Z95 * row.beta_se, "yerr": Z95 * row.unit_intercept_se}
+            ax.errorbar(row.beta, row.unit_intercept, **errors, fmt="osD^v"[at % 5], color=SERIES[at % 4][0], ms=6, lw=1)
         names = [f" {short(name, 20)}" for name in part.name]
         ax.legend(ax.containers, names, loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.2)
         ax.axvline(1, color=GREY, lw=1)
@@ -155,13 +161,14 @@ def power_laws(study: Study, groups: pd.DataFrame, binned: pd.DataFrame) -> Figu
     figure, axes = panels(study, len(rows), 1.7 if len(rows) > 1 else 2.8)
     for ax, row in zip(axes, rows.itertuples(), strict=True):
         points = binned[(binned.grouping == row.grouping) & (binned.group == row.group) & (binned.rate > 0)]
-        ends = np.array([points.exposure.min() / 2, points.exposure.max() * 2])
-        ax.plot(ends, np.exp(row.intercept) * ends**row.beta, color=BLUE, label="Fitted power law")
-        _log_bars(ax, points.exposure, points.rate, points.se)
+        exposure = points.exposure / KM_PER_UNIT[study.distance_unit]
+        ends = np.array([exposure.min() / 2, exposure.max() * 2])
+        ax.plot(ends, np.exp(row.unit_intercept) * ends**row.beta, color=BLUE, label="Fitted power law")
+        _log_bars(ax, exposure, points.rate, points.se)
         ax.set_title(short(row.name, 22))
         log_scale(ax, "x", ticks=3)
         log_scale(ax, "y", ticks=3)
-    figure.supxlabel("Exposure (million vehicle-km a year)")
+    figure.supxlabel(f"Exposure (million {words()['exposure_units'][study.distance_unit]} a year)")
     figure.supylabel("Collisions per link a year")
     legend(figure, axes[0])
     return figure
@@ -200,7 +207,7 @@ def traffic_response(study: Study, response: pd.DataFrame) -> Figure:
         ax.set_xticks([0.25, 0.5, 1, 2, 4], ["¼", "½", "1", "2", "4"])
         ax.minorticks_off()
     figure.supxlabel("Traffic, as a multiple of now")
-    axes[0].set_ylabel("Collisions per vehicle-km,\nrelative to now")
+    axes[0].set_ylabel("Collisions per vehicle,\nrelative to now")
     legend(figure, axes[0])
     return figure
 
@@ -245,10 +252,12 @@ def pits(study: Study, tables: dict[str, pd.DataFrame]) -> Figure:
 
 @drawn
 def cure(study: Study, curves: list[Any]) -> Figure:
-    titles = {"log_aadt": "AADT (vehicles a day)", "log_km": "Length (km)", "log_mean": "Fitted collisions"}
+    length = f"Length ({study.account().length_unit})"
+    titles = {"log_aadt": "AADT (vehicles a day)", "log_km": length, "log_mean": "Fitted collisions"}
     figure, axes = panels(study, len(curves), 1.7, columns=1)
     for ax, result in zip(axes, curves, strict=True):
         value, cumulative, limit = result.curve.to_numpy().T
+        value = value / (study.km_per_unit if result.axis == "log_km" else 1)
         ax.fill_between(value, -limit, limit, color=PALE, step="post", label="Pointwise")
         ax.plot(value, cumulative, color=BLUE, lw=1.2, drawstyle="steps-post", label="Residuals")
         ax.axhline(result.band, color=RED, ls="--", lw=1, label="Whole curve")
@@ -263,47 +272,10 @@ def cure(study: Study, curves: list[Any]) -> Figure:
 @drawn
 def shrinkage(study: Study, top: pd.DataFrame) -> Figure:
     figure, (ax,) = panels(study, 1, 0.8 + 0.13 * len(top))
-    ax.hlines(top["rank"], top.predicted, top.observed, color=PALE, lw=2)
+    ax.hlines(top["place"], top.predicted, top.observed, color=PALE, lw=2)
     for name, (colour, marker, _) in zip(("predicted", "observed", "expected"), SERIES[2::-1], strict=True):
-        ax.plot(top[name], top["rank"], marker, color=colour, label=name.capitalize())
+        ax.plot(top[name], top["place"], marker, color=colour, label=name.capitalize())
     ax.set(xlabel="Collisions over the period", ylabel="Rank", ylim=(len(top) + 0.7, 0.3), xlim=(0, None))
-    ax.set_yticks([rank for rank in top["rank"] if rank == 1 or rank % 5 == 0])
+    ax.set_yticks([rank for rank in top["place"] if rank == 1 or rank % 5 == 0])
     legend(figure, ax)
-    return figure
-
-
-@drawn
-def histories(study: Study, yearly: pd.DataFrame) -> Figure:
-    """All the sites share one pair of axes, each in a cell with its own scale: twenty axes take seconds to lay out."""
-    if yearly.empty:
-        raise Unavailable("no_years")
-    first, last = study.account().years[0], study.account().years[-1]
-    columns, width = 4, 0.8 / (last - first + 1)
-    figure, (ax,) = panels(study, 1, 0.2 + 0.85 * np.ceil(yearly["rank"].max() / columns))
-    for rank, rows in yearly.groupby("rank"):
-        down, across = divmod(rank - 1, columns)
-        x, scale = across + (rows.year - first + 0.5) * width, 0.6 / max(rows.observed.max(), rows.predicted.max())
-        bars = ax.bar(x, rows.observed * scale, 0.8 * width, bottom=-down, color=ORANGE, label="Recorded")
-        (line,) = ax.plot(x, rows.predicted * scale - down, ".-", color=BLUE, label="Predicted")
-        ax.plot([across, across + 0.8], [-down] * 2, color=GREY, lw=0.8)
-        ax.text(across, 0.67 - down, f"#{rank}, peak {rows.observed.max()}")
-    ax.set(xticks=[], yticks=[], frame_on=False, xlim=(0, columns), xlabel=f"Each plot runs from {first} to {last}")
-    ax.set_ylim(top=0.9)
-    figure.legend(handles=[bars, line], loc="outside upper left", ncols=2)
-    return figure
-
-
-@drawn
-def regression_to_the_mean(study: Study, table: pd.DataFrame) -> Figure:
-    figure, axes = panels(study, 2, 2.5, sharey=True)
-    for ax, (share, rows) in zip(axes, table.groupby("share"), strict=True):
-        at = np.arange(len(rows))
-        ax.plot(rows.earlier, at - 0.2, "s", color=ORANGE, label="Earlier")
-        ax.plot(rows.forecast, at, "^", color=SERIES[2][0], label="EB forecast")
-        ax.errorbar(rows.later, at + 0.2, xerr=Z95 * rows.later_se, fmt="o", color=BLUE, label="Later")
-        _rows(ax, [words()["rankings"][name] for name in rows.ranking], 0)
-        ax.set_title(f"Top {share:.0%}")
-        _plain_ticks(ax.xaxis, 2)
-    figure.supxlabel("Collisions a year")
-    legend(figure, axes[0])
     return figure

@@ -1,42 +1,62 @@
-// Search, sort and pages for each table in a cell of class `searchable`.
-addEventListener("DOMContentLoaded", () => {
-  for (const further of document.querySelectorAll("script.further-rows")) {
-    const cell = further.previousElementSibling;
-    const table = cell.querySelector("table");
-    if (!table) continue;
-    cell.id ||= `${table.closest("[id]").id}-cell`; // List finds its pages by id
-    table.tBodies[0].insertAdjacentHTML("beforeend", further.textContent);
-    const headings = [...table.tHead.rows[0].cells];
-    const columns = headings.map((_, at) => `column${at}`);
-    table.tBodies[0].classList.add("list");
-    for (const row of table.tBodies[0].rows) {
-      [...row.cells].forEach((entry, at) => {
-        row.dataset[columns[at]] = entry.textContent.trim().replace(/\s+/g, " ");
-        entry.dataset.heading = headings[at].textContent;
-      });
-    }
-    headings.forEach((heading, at) => {
-      heading.classList.add("sort");
-      heading.dataset.sort = columns[at];
-      heading.tabIndex = 0;
-      heading.addEventListener("keydown", (event) => event.key === "Enter" && heading.click());
-    });
-    table.insertAdjacentHTML("beforebegin", '<input type="search" placeholder="Search this table" aria-label="Search this table">');
-    table.insertAdjacentHTML("afterend", '<ul class="pagination"></ul>');
-    cell.querySelector(".pagination").addEventListener("click", (event) => event.preventDefault());
-    const asNumber = (text) => Number(text.replaceAll(",", "").replace("−", "-"));
-    const list = new List(cell, {
-      valueNames: [{ data: columns }],
-      page: 20,
-      pagination: { innerWindow: 5 },
-      sortFunction: (one, other, { valueName }) => {
-        const [a, b] = [one, other].map((item) => item.values()[valueName]);
-        return asNumber(a) - asNumber(b) || a.localeCompare(b, "en", { numeric: true });
-      },
-    });
-    // A filter and not List's own search, which mistreats the hyphens and full stops in ids.
-    cell.querySelector("input").addEventListener("input", ({ target }) => {
-      list.filter((item) => Object.values(item.values()).join(" ").toLowerCase().includes(target.value.toLowerCase()));
-    });
+// Search and sort for each table in a cell of class `searchable`. The next cell may supply further rows.
+const PAGE = 20;
+// Whole words, so that A1 does not find A14. A1(M) and 12.5 are each one word.
+const wordsOf = (text) => text.toLowerCase().replace(/\(m\)/g, "m").match(/[\p{L}\p{N}]+(?:\.\d+)?/gu) ?? [];
+const asNumber = (text) => Number(text.replace("−", "-").replace(/[^\d.-]/g, "") || NaN);
+
+function rowsOf(table, further) {
+  const shown = [...table.tBodies[0].rows];
+  const texts = further?.rows ?? shown.map((row) => [...row.cells].map((cell) => cell.textContent.trim()));
+  const element = (at) => {
+    if (shown[at]) return shown[at];
+    const row = shown[0].cloneNode(true);
+    texts[at].forEach((text, column) => (row.cells[column].textContent = text));
+    return row;
+  };
+  return texts.map((cells, at) => ({
+    cells,
+    words: new Set(wordsOf(further?.searched[at] ?? cells.join(" "))),
+    element: () => element(at),
+  }));
+}
+
+function makeSearchable(cell) {
+  const table = cell.querySelector("table");
+  if (!table) return;
+  const data = cell.nextElementSibling?.querySelector("script.further-rows");
+  const further = data && JSON.parse(data.textContent);
+  const rows = rowsOf(table, further);
+  table.insertAdjacentHTML("beforebegin", '<input type="search" placeholder="Search by whole words" aria-label="Search this table"><p role="status"></p>');
+  table.insertAdjacentHTML("afterend", '<button type="button">Show more</button>');
+  const [input, status, more] = ["input", "[role=status]", "button"].map((part) => cell.querySelector(part));
+  let shown = PAGE;
+
+  function show() {
+    const wanted = wordsOf(input.value);
+    const found = rows.filter((row) => wanted.every((word) => row.words.has(word)));
+    table.tBodies[0].replaceChildren(...found.slice(0, shown).map((row) => row.element()));
+    status.textContent = (further?.status ?? `FOUND of ${rows.length} rows.`).replace("FOUND", found.length.toLocaleString("en"));
+    more.hidden = found.length <= shown;
   }
-});
+
+  const headings = [...table.tHead.rows[0].cells];
+  headings.forEach((heading, column) => {
+    heading.classList.add("sort");
+    heading.tabIndex = 0;
+    heading.addEventListener("keydown", (event) => event.key === "Enter" && heading.click());
+    heading.addEventListener("click", () => {
+      const sign = heading.ariaSort === "ascending" ? -1 : 1;
+      const isNumber = heading.style.textAlign === "right" || column === 0 && rows.every((row) => /^[\d,]+$/.test(row.cells[0]));
+      const compare = (a, b) => (isNumber ? asNumber(a) - asNumber(b) || 0 : a.localeCompare(b, "en", { numeric: true }));
+      rows.sort((one, other) => sign * compare(one.cells[column], other.cells[column]));
+      headings.forEach((each) => (each.ariaSort = null));
+      heading.ariaSort = sign > 0 ? "ascending" : "descending";
+      show();
+    });
+  });
+  input.addEventListener("input", () => ((shown = PAGE), show()));
+  more.addEventListener("click", () => ((shown += 5 * PAGE), show()));
+  show();
+}
+
+addEventListener("DOMContentLoaded", () => document.querySelectorAll(".searchable").forEach(makeSearchable));

@@ -36,8 +36,8 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=_simulate)
     command = commands.add_parser("init", help="make an editable Quarto project")
     command.add_argument("folder", type=Path, metavar="DIR")
-    command.add_argument("--data", type=Path, metavar="PATH", help="a table or a Stage 2 folder")
-    command.add_argument("--crashes", type=Path, metavar="PATH", help="crash records to count onto the roads")
+    for option, summary in {"--data": "tables, or a Stage 2 folder", "--crashes": "crash records to count"}.items():
+        command.add_argument(option, type=Path, nargs="+", action="extend", default=[], metavar="PATH", help=summary)
     command.set_defaults(run=_init)
     command = commands.add_parser("upgrade", help="bring a project from an earlier release up to date")
     command.add_argument("folder", type=Path, nargs="?", default=Path(), metavar="DIR")

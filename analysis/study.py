@@ -1,79 +1,49 @@
 """The one object that loads, fits and caches, for pages and commands alike."""
 
-import sys
-import time
-from collections.abc import Callable
+import json
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, wraps
+from functools import cached_property, partial
+from inspect import signature
 from pathlib import Path
-from types import GenericAlias
-from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+from typing import Any
 
+import msgspec
+import numpy as np
 import pandas as pd
 
-from analysis import cache, fingerprint, parallel
-from analysis.diagnostics import comparison, counts, cure, demonstrations, exposure, performance, ranking, zeros
+from analysis import fingerprint, parallel
+from analysis.diagnostics import comparison, counts, cure, demonstrations, exposure, function, maps, overview, prediction
+from analysis.diagnostics import ranking, zeros
 from analysis.diagnostics.backtest import Backtest, backtest
 from analysis.diagnostics.calibration import binned
-from analysis.diagnostics.maps import Map, network_map, well_known_binary
-from analysis.diagnostics.screening import Estimates
+from analysis.diagnostics.evaluation import Evaluation, evaluate
+from analysis.diagnostics.ksi import has_severity
+from analysis.diagnostics.patterns import patterns_of_links
+from analysis.diagnostics.schemes import last_works
+from analysis.diagnostics.screening import Estimates, since_works
 from analysis.diagnostics.severity import Severity, ksi_by_speed
 from analysis.diagnostics.specifications import Specifications, compare_specifications
-from analysis.diagnostics.windows import Segments, on_segments, rank_windows
+from analysis.diagnostics.spots import Spots, spots
+from analysis.diagnostics.trust import Trust, trust
+from analysis.diagnostics.windows import Segments, rank_windows
 from analysis.errors import InputError, Unavailable
 from analysis.frame import Array, Frame
 from analysis.models.clusters import FEWEST_STRETCHES, cut_stretches
 from analysis.models.design import Design
 from analysis.models.fitted import Model
 from analysis.models.fitting import Fits, FitsByMean
-from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS
+from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS, with_speed_bands
 from analysis.network import Account, Network
 from analysis.sample import random_rows
-from analysis.settings import load_settings, parse_settings, stage2_folder, with_data
+from analysis.settings import KM_PER_UNIT, load_settings, parse_settings, portable, stage2_folder, with_data
+from analysis.steps import ON_THE_SITE, Steps, cached
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-Step = Callable[Concatenate["Study", Arguments], Result]
-
-_QUIET_SECONDS = 2.0
-_LOCATED_SITES = 100
+_DESCRIBED_SITES = 100
 _WINDOWS = {"km": 0.5, "mi": 0.3, "m": 500.0, "ft": 1584.0}
 
 
-def cached(doing: str, bulky: bool = False) -> Callable[[Step[Arguments, Result]], Step[Arguments, Result]]:
-    """Keep a step's result, or its reason for having none, for as long as the run's id holds.
-
-    A `bulky` result grows with the network, and for a large one costs more to store than to compute.
-    """
-
-    def decorate(step: Step[Arguments, Result]) -> Step[Arguments, Result]:
-        @wraps(step)
-        def stored(study: "Study", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            key = "-".join([study.run.id, step.__name__, *map(str, (*args, *kwargs.values()))])
-            if key not in study.results:
-                kind = get_type_hints(step)["return"]
-                study.results[key] = cache.read(key, GenericAlias(tuple, (kind | None, str)))
-            if study.results[key] is None:
-                study.announce(doing)
-                try:
-                    study.results[key] = step(study, *args, **kwargs), ""
-                except Unavailable as reason:
-                    study.results[key] = None, reason.code
-                if stage2_folder(study.settings):  # its routes and lines are read only when a step asks
-                    study.run.confirm_unchanged()
-                if not (bulky and study.run.is_large):
-                    cache.write(key, study.results[key])
-            result, why_not = study.results[key]
-            if result is None:
-                raise Unavailable(why_not)
-            return result
-
-        return stored
-
-    return decorate
-
-
-class Study:
+class Study(Steps):
     """One network with its settings. Each result is computed when first asked for, and cached.
 
     `Study()` reads analysis.yml, or the file that CRASHFREQ_CONFIG names; `Study("other.yml")` reads
@@ -91,16 +61,42 @@ class Study:
         self._table = data.copy(deep=False) if isinstance(data, pd.DataFrame) else None
         if data is not None and self._table is None:
             self.settings = with_data(self.settings, data)
-        self.run = fingerprint.Run(self.settings, self._table)
+        super().__init__(fingerprint.Run(self.settings, self._table), progress)
         self.seed = self.settings.seed
-        self.results: dict[str, Any] = {}
-        self._progress, self._started = progress, time.monotonic()
+        self._zero_checks: dict[float, zeros.ZeroCheck] = {}
 
-    def announce(self, doing: str) -> None:
-        """Report progress, unless the whole job is quick."""
-        elapsed = time.monotonic() - self._started
-        if self._progress and (elapsed > _QUIET_SECONDS or self.run.is_large):
-            print(f"[{elapsed:4.0f} s] {doing}", file=sys.stderr, flush=True)
+    def confirm_unchanged(self) -> None:
+        if stage2_folder(self.settings) or self.settings.treated:  # lines and schemes are read only when a step asks
+            self.run.confirm_unchanged()
+
+    def compute_site(self) -> list[str]:
+        """Every result that the site shows, in one process, so that the data are read once. Returns `advice`."""
+        for step in ON_THE_SITE:
+            with suppress(Unavailable):
+                step(self, *([self.mean()] if "mean" in signature(step).parameters else []))
+        return self.advice()
+
+    def stated_settings(self) -> dict[str, str]:
+        """The seed, and every setting that is not the default, with files by name alone."""
+
+        def stated(settings: msgspec.Struct, prefix: str = "") -> Iterator[tuple[str, Any]]:
+            for field in msgspec.structs.fields(settings):
+                value = getattr(settings, field.name)
+                if isinstance(value, msgspec.Struct):
+                    yield from stated(value, f"{field.name}: ")
+                elif value != field.default and value != {}:
+                    yield prefix + field.name, value
+
+        found = dict(stated(portable(self.settings))) | {"seed": self.seed}
+        return {name: json.dumps(value, ensure_ascii=False).replace('"', "") for name, value in found.items()}
+
+    def if_published(self) -> "Study":
+        """The study, for a page that shows single links or places. It is unavailable if they are withheld."""
+        if not self.settings.publish_links:
+            raise Unavailable("withheld")
+        return self
+
+    # The data
 
     @cached_property
     def network(self) -> Network:
@@ -116,7 +112,7 @@ class Study:
     @cached_property
     def frame(self) -> Frame:
         """The validated rows, with their stretches where places are known."""
-        frame = self.network.frame
+        frame = with_speed_bands(self.network.frame)
         if frame.link_count < 2 * FEWEST_STRETCHES or not frame.collisions:
             return frame
         along, rough = parallel.together(lambda: self._along, lambda: frame.roughest)
@@ -159,22 +155,33 @@ class Study:
         """The numeric covariates that no model can use, because every collision is at one end of their range."""
         return [term.name for term in Design.of(self.frame, self.frame.covariates).separating]
 
-    def compute_site(self) -> None:
-        """Every result that the site shows, in one process, so that the data are read once."""
-        steps: list[Callable[[], Any]] = [
-            *(self.account, self.excluded_rows, self.stretches, self.separating),
-            *(self.zero_calibration, self.offset_test, self.reference, self.recovery, self.counterexamples),
-            *(self.downsampling, self.exposure_scaling, self.severity, self.specifications, self.family),
-            *(lambda: self.recommended(self.mean()), lambda: self.families(self.mean())),
-            *(self.equations, self.doubling, self.binned_rates, self.alpha_by_class, self.prediction_shift),
-            *(self.rootograms, self.pits, lambda: self.cures(self.mean())),
-            lambda: vars(self).pop("_folds", None),  # their copies of rows make room for the backtest's
-            *(self.backtest, self.screening, self.neighbours, self.windows, self.map),
-            lambda: self.top_lines(len(self.screening().ranks)),
-        ]
-        for step in steps:
-            with suppress(Unavailable):
-                step()
+    @cached("Accounting for every collision")
+    def coverage(self) -> overview.Coverage:
+        return overview.coverage(self.network)
+
+    @cached("Adding up the years")
+    def trend(self) -> overview.Trend:
+        return overview.trend(self.frame, self.account().years)
+
+    @cached("Listing what the data lack")
+    def advice(self) -> list[str]:
+        return overview.wanting(self.network, bool(self.settings.costs), bool(self.settings.treated))
+
+    def crash_assignments(self) -> pd.DataFrame:
+        """What became of each crash record. It is never cached."""
+        if self.settings.crashes is None or (records := self.network.records) is None:
+            raise Unavailable("no_records")
+        year = records.year.astype("Int64").mask(records.year < 0)
+        return records[["file", "row"]].assign(link=records.link_id, year=year, status=records.status)
+
+    @property
+    def km_per_unit(self) -> float:
+        return KM_PER_UNIT[self.account().length_unit]
+
+    @property
+    def distance_unit(self) -> str:
+        """The unit of rates and of exposure: miles for data in miles or feet, and otherwise km."""
+        return "mi" if self.account().length_unit in ("mi", "ft") else "km"
 
     # Zero calibration
 
@@ -185,7 +192,10 @@ class Study:
     @cached("Fitting Poisson and NB, and checking the zeros")
     def zero_calibration(self) -> zeros.ZeroCalibration:
         fits = FitsByMean(random_rows(self.frame, self.settings.sample, self.seed)) if self.is_sampled else self._fits
-        return zeros.calibrate_zeros(fits, self.seed)
+        result = zeros.calibrate_zeros(fits, self.seed)
+        if not self.is_sampled:
+            self._zero_checks |= {fit.log_likelihood: fit.zeros for each in result.fits.values() for fit in each.values()}
+        return result
 
     @cached("Testing the fixed offset")
     def offset_test(self) -> zeros.OffsetTest:
@@ -212,7 +222,7 @@ class Study:
 
     @cached("Fitting exposure exponents by group")
     def exposure_scaling(self) -> exposure.ExposureScaling:
-        return exposure.exposure_scaling(self.frame)
+        return exposure.exposure_scaling(self.frame, KM_PER_UNIT[self.distance_unit])
 
     @cached("Counting severity by speed limit")
     def severity(self) -> Severity:
@@ -229,14 +239,29 @@ class Study:
         return comparison.compare_means(self._folds, self._fits)
 
     @cached("Choosing a mean")
-    def mean(self) -> str:
-        """The recommended mean."""
+    def recommended_mean(self) -> str:
         return comparison.choose_mean(self.means(), self._fits, self.offset_test().adequate is False)
+
+    @cached("Fitting the mean")
+    def mean(self) -> str:
+        """The mean that every result uses: the recommended one, unless the settings name another."""
+        if (chosen := self.settings.mean) is None:
+            return self.recommended_mean()
+        distinct = self.means().scores.index
+        if chosen not in distinct or not self.fits(chosen)["nb"].converged:
+            raise InputError(f"The setting 'mean' is {chosen}, which these data cannot support. They allow: {', '.join(distinct)}.")
+        return chosen
+
+    def _zero_check(self, mean: str, family: str) -> zeros.ZeroCheck:
+        """On every row. One model reached by two routes, as at a boundary, is checked once."""
+        model = self.fits(mean).model(family)
+        if model.log_likelihood not in self._zero_checks:
+            self._zero_checks[model.log_likelihood] = zeros.check_zeros(model, self.frame, self.seed)
+        return self._zero_checks[model.log_likelihood]
 
     @cached("Fitting every family")
     def families(self, mean: str) -> pd.DataFrame:
-        checked = {} if self.is_sampled else self.zero_calibration().fits.get(mean, {})
-        return comparison.in_sample(self.fits(mean), self.seed, checked.values())
+        return comparison.in_sample(self.fits(mean), partial(self._zero_check, mean), self.km_per_unit)
 
     @cached("Scoring every family on held-out links")
     def held_out(self, mean: str) -> comparison.HeldOut:
@@ -245,7 +270,7 @@ class Study:
     @cached("Choosing a family")
     def recommended(self, mean: str) -> str:
         """The family that the data prefer under one mean."""
-        return comparison.choose_family(self.held_out(mean), self.fits(mean))
+        return comparison.choose_family(self.held_out(mean), self.fits(mean), partial(self._zero_check, mean))
 
     @cached("Fitting the model")
     def family(self) -> str:
@@ -261,25 +286,33 @@ class Study:
         """The one model behind the function, the predictions and the ranking."""
         return self.fits(self.mean()).model(self.family())
 
+    def has_model(self) -> bool:
+        with suppress(Unavailable):
+            return bool(self.family())
+        return False
+
     def predict(self, rows: pd.DataFrame | str | Path) -> pd.DataFrame:
         """New rows in the data's own columns, with `predicted`, `lower`, `upper` and `outside_range` added."""
-        from analysis.data.new_rows import read_new_rows
-
-        new, given = read_new_rows(Path(rows) if isinstance(rows, str) else rows, self.settings, self.network)
-        found = performance.predict(self.model(), new).set_axis(given.index)
+        new, given, flags = self.network.new_rows(Path(rows) if isinstance(rows, str) else rows, self.settings)
+        found = prediction.predict(self.model(), self.frame, new, flags).set_axis(given.index)
         return pd.concat([given.rename(columns={name: f"{name} (given)" for name in found}), found], axis=1)
 
     @cached("Writing out the model")
-    def equations(self) -> list[performance.Equation]:
-        return performance.equations(self.model(), self.frame)
+    def equations(self) -> list[function.Equation]:
+        return function.equations(self.model(), self.frame, self.km_per_unit)
 
     @cached("Doubling the traffic")
     def doubling(self) -> pd.DataFrame:
-        return performance.doubling(self.model(), self.frame, self.fits(self.mean()).design)
+        return prediction.doubling(self.model(), self.frame, self.fits(self.mean()).design)
 
     @cached("Setting the model against binned rates")
     def binned_rates(self) -> pd.DataFrame:
         return binned(self.model(), self.frame, "log_aadt", "log_km")
+
+    @cached("Weighing the model's errors")
+    def trust(self) -> Trust:
+        mean, family = self.mean(), self.family()
+        return trust(self.held_out(mean).scores.loc[family], self.binned_rates(), self._zero_check(mean, family))
 
     def _converged(self) -> dict[str, Model]:
         fits = self.fits(self.mean())
@@ -312,51 +345,120 @@ class Study:
 
     # Screening
 
-    @cached_property
-    def _estimates(self) -> Estimates:
-        return Estimates.of(self.model(), self.frame)
-
     @property
     def window(self) -> float:
         """The length of a sliding window, in the data's unit."""
         return self.settings.window or _WINDOWS[self.account().length_unit]
 
-    def _top_links(self, most: int) -> Array:
-        """The link numbers of the first ranks."""
-        return self.frame.links[self._estimates.order(most)]
+    @property
+    def has_crash_positions(self) -> bool:
+        return self.settings.crashes is not None and "position" in self.settings.crashes.columns
 
-    @cached("Listing every link", bulky=True)
-    def ranked_links(self) -> ranking.RankedLinks:
-        table = ranking.rank_table(self._estimates, self.network, self._estimates.order())
-        return ranking.RankedLinks(self._estimates.dispersion, table)
+    @cached_property
+    def _segments(self) -> Segments | None:
+        with suppress(Unavailable):
+            return Segments.of(self.network, self.window)
+        return None
 
-    @cached("Ranking links")
-    def screening(self) -> ranking.Screening:
-        return ranking.summarise(self._estimates, self.model(), self.network, self.settings.published_ranks)
-
-    @cached("Sliding windows along the routes")
-    def windows(self) -> pd.DataFrame:
-        if (positions := self.network.positions()) is None:
-            raise Unavailable("no_positions")
-        values = on_segments(self.model(), self.frame, self._estimates, per_row=len(positions) == len(self.frame))
-        return rank_windows(Segments(positions, self.window), values)
-
-    @cached("Drawing up the map")
-    def map(self) -> Map:
-        if not self.account().has_lines:
-            raise Unavailable("no_lines")
-        return network_map(self.network, self._along, self._top_links(min(len(self.screening().ranks), _LOCATED_SITES)))
-
-    @cached("Fetching the top links' lines")
-    def top_lines(self, most: int) -> tuple[list[bytes | None], str]:
-        """The first ranks' lines as WKB, and their coordinate system."""
-        return well_known_binary(self.network, self._top_links(most))
-
-    @cached("Correlating neighbours")
-    def neighbours(self) -> pd.DataFrame:
-        return ranking.neighbour_correlation(self._estimates, self._along)
+    @cached_property
+    def _works(self) -> pd.Series:
+        return last_works(self.network, self.settings)
 
     @cached("Testing the ranking on later years")
     def backtest(self) -> Backtest:
-        model, places = (self.mean(), self.family()), (self.network.positions(), self.window)
-        return backtest(self.frame, self.account().years, *model, *places)
+        model = self.mean(), self.family()
+        vars(self).pop("_folds", None)  # their copies of rows make room for the backtest's
+        treated = self._works.index.to_numpy()
+        return backtest(self.frame, self.account().years, *model, self._segments, self.settings.costs, treated)
+
+    @cached_property
+    def _ranking(self) -> ranking.Ranking:
+        if (self.settings.costs or self.settings.rank_by == "ksi") and not has_severity(self.frame):
+            raise InputError("'costs' and 'rank_by: ksi' need the fatal and serious collisions, which the data lack.")
+        drift = 0.0
+        with suppress(Unavailable):
+            drift = self.backtest().drift
+        judged, unjudged = since_works(self.frame, self._works)
+        estimates = Estimates.of(self.model(), judged, self.settings.costs, unjudged)
+        by = self.settings.rank_by or ("cost" if self.settings.costs else self.settings.outcome)
+        return ranking.Ranking(estimates, self.model(), self.network, judged, self._works, drift, by)
+
+    @cached("Ranking links")
+    def screening(self) -> ranking.Screening:
+        return self._ranking.summary(self.settings.published_ranks, self.seed)
+
+    @cached("Listing every link", bulky=True)
+    def ranked_links(self) -> ranking.RankedLinks:
+        return self._ranking.whole()
+
+    @cached("Adding up the routes")
+    def routes(self) -> pd.DataFrame:
+        return self._ranking.routes()
+
+    @cached("Working through one link")
+    def example(self) -> function.Example:
+        at = function.typical_link(self.frame, self.model().predicted_by_link(self.frame))
+        rows = self.frame.take(self.frame["link"] == self.frame.links[at])
+        return function.example(self.model(), rows, self._ranking.table(np.array([at])), self.equations(), self.km_per_unit)
+
+    @cached("Sliding windows along the routes")
+    def windows(self) -> pd.DataFrame:
+        if self._segments is None:
+            raise Unavailable("no_positions")
+        return rank_windows(self._segments, *self._ranking.on_segments(per_row=len(self._segments.link) == len(self.frame)))
+
+    @cached("Correlating neighbours")
+    def neighbours(self) -> pd.DataFrame:
+        return ranking.neighbour_correlation(self._ranking.estimates, self._along)
+
+    # The sites
+
+    def _listed(self, most: int) -> Array:
+        """The numbers of the first links on the pages."""
+        return self._ranking.first(min(most, len(self.screening().ranks)))
+
+    @cached("Looking for patterns")
+    def patterns(self) -> pd.DataFrame:
+        return patterns_of_links(self.network, self._ranking.frame, self._listed(_DESCRIBED_SITES))
+
+    @cached("Finding where records gather")
+    def spots(self) -> Spots:
+        return spots(self.network, self.settings.spot_radius, self.settings.published_ranks)
+
+    @cached("Drawing up the map")
+    def map(self) -> maps.Map:
+        if not self.account().has_lines:
+            raise Unavailable("no_lines")
+        return maps.network_map(self.network, self._along, self._listed(_DESCRIBED_SITES))
+
+    @cached("Fetching the roads around the top links")
+    def around_sites(self) -> pd.DataFrame:
+        places = self.map().sites.loc[: ranking.TOP_LINKS]
+        return maps.surroundings(self.network, places.assign(link=self._listed(ranking.TOP_LINKS)[places.index - 1]))
+
+    @cached("Fetching the roads around the spots")
+    def around_spots(self) -> pd.DataFrame:
+        return maps.surroundings(self.network, self.spots().described.set_index("rank").assign(link=-1))
+
+    @cached("Following the routes past the top links")
+    def along_sites(self) -> pd.DataFrame:
+        if self._segments is None:
+            raise Unavailable("no_positions")
+        record, counted = self._ranking.on_segments(per_row=len(self._segments.link) == len(self.frame))
+        return self._segments.profiles(record._replace(trust=counted), self.screening().top)
+
+    @cached("Fetching the published links' lines")
+    def published_lines(self) -> tuple[list[bytes | None], str]:
+        """As WKB, in the order of the pages, and their coordinate system."""
+        return maps.well_known_binary(self.network, self._ranking.first(self.settings.published_ranks))
+
+    @cached("Fetching the top links' lines", bulky=True)
+    def top_lines(self, most: int) -> tuple[list[bytes | None], str]:
+        """The same, for the first rows of `ranked_links`."""
+        return maps.well_known_binary(self.network, self._ranking.first(most, self.settings.outcome))
+
+    # Past schemes
+
+    @cached("Comparing sites before and after")
+    def evaluation(self) -> Evaluation:
+        return evaluate(self.network, self.frame, self.model(), self.mean(), self.family(), self.settings)

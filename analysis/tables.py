@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from analysis.diagnostics.evaluation import Evaluation
 from analysis.errors import InputError, Unavailable
 from analysis.files import replacing
 from analysis.models.fitting import MODELS
-from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS
+from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS, PLAIN_MEANS
 from analysis.study import Study
 
 PARQUET_FROM_LINKS = MAPPED_LINKS = 100_000
@@ -28,6 +29,8 @@ _OURS = rb'\A[^\n]*,"?simulated\b|Run `[0-9a-f]{12}`|\x09simulated|"simulated" B
 class Supporting(NamedTuple):
     build: Callable[[Study], pd.DataFrame]
     columns: str = ""  # that come first, and stand alone when the data cannot support the table
+    on_site: Callable[[Study], pd.DataFrame] | None = None  # what a site offers, where that differs
+    about_places: bool = False  # single links, routes or spots, which `publish_links` and `published_ranks` govern
 
 
 def _data_summary(study: Study) -> pd.DataFrame:
@@ -84,18 +87,34 @@ def _stacked(by_model: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(by_model, names=["model"]).reset_index(level=0)
 
 
+def _model_summary(study: Study) -> pd.DataFrame:
+    found = study.trust()
+    names = ("deviance_explained", "deviance_se", "predicted_over_observed", "typical_error")
+    return pd.DataFrame([{"mean": study.mean(), "family": study.family()} | {n: getattr(found, n) for n in names}])
+
+
+def _crash_records(study: Study) -> pd.DataFrame:
+    distances = {f"{name}_distance_m": metres for name, metres in study.account().match_distances.items()}
+    return pd.DataFrame(study.account().records.items(), columns=["status", "records"]).assign(**distances)
+
+
+def _nothing(_: Study) -> pd.DataFrame:
+    return pd.DataFrame()
+
+
+def _for_readers(study: Study) -> Evaluation:
+    return study.evaluation().for_readers(study.settings.publish_links)
+
+
 _FAMILIES = "model log_likelihood aic alpha pi converged held_out_log_score recommended"
-_RANKS = "link observed predicted weight expected sd excess rank aadt length last_year"
 TABLES = {
     "data": {
         "data_summary": Supporting(_data_summary),
         "exclusions": Supporting(lambda s: pd.DataFrame(s.account().exclusions), "reason rows collisions"),
-        "excluded_rows": Supporting(Study.excluded_rows, "link year row reason collisions"),
-        "crash_records": Supporting(
-            lambda s: pd.DataFrame(s.account().records.items(), columns=["status", "records"]).assign(
-                **{f"{name}_distance_m": metres for name, metres in s.account().match_distances.items()}
-            )
-        ),
+        "excluded_rows": Supporting(Study.excluded_rows, "link year row reason collisions", about_places=True),
+        "crash_records": Supporting(_crash_records, "status records"),
+        "crash_assignments": Supporting(Study.crash_assignments, "file row link year status", on_site=_nothing),
+        "trend": Supporting(lambda s: s.trend().yearly, "year km vehicle_km collisions"),
     },
     "zero-calibration": {
         "zero_calibration": Supporting(_zero_calibration),
@@ -112,31 +131,64 @@ TABLES = {
         "traffic_doubling": Supporting(Study.doubling, "by road_class aadt_from aadt_to doubling lower upper"),
     },
     "model-checks": {
+        "model_summary": Supporting(_model_summary, "mean family deviance_explained"),
         "means": Supporting(_means, "mean held_out_log_score gain gain_se predicted_over_observed recommended"),
-        "families": Supporting(lambda s: _by_family(s, FIXED_OFFSET), _FAMILIES),
-        "families_free_exponents": Supporting(lambda s: _by_family(s, FREE_EXPONENTS), _FAMILIES),
+        # Fitting every family under two more means would double a site's time.
+        "families": Supporting(lambda s: _by_family(s, FIXED_OFFSET), _FAMILIES, on_site=_nothing),
+        "families_free_exponents": Supporting(lambda s: _by_family(s, FREE_EXPONENTS), _FAMILIES, on_site=_nothing),
         "families_recommended_mean": Supporting(lambda s: _by_family(s, s.mean()), _FAMILIES),
         "recommended_model": Supporting(_recommended_model, "classes predictor name estimate se_clustered"),
         "binned_rates": Supporting(Study.binned_rates, "axis bin"),
         "alpha_by_class": Supporting(Study.alpha_by_class, "road_class collisions alpha"),
         "rootogram": Supporting(lambda s: _stacked(s.rootograms()), "model lowest observed expected"),
         "pit": Supporting(lambda s: _stacked(s.pits()), "model bin height band"),
-        "cure": Supporting(lambda s: _cure(s, FIXED_OFFSET, FREE_EXPONENTS), "mean axis p_value share_outside"),
+        "cure": Supporting(lambda s: _cure(s, *PLAIN_MEANS), "mean axis p_value share_outside", on_site=_cure),
     },
     "network-screening": {
-        "windows": Supporting(Study.windows, "route from to observed predicted excess rank"),
         "screening_backtest": Supporting(lambda s: s.backtest().table, "share ranking"),
+        "severity_backtest": Supporting(lambda s: s.backtest().by_severity, "measure share ranking"),
         "windows_backtest": Supporting(lambda s: s.backtest().windows, "ranking sites length excess excess_se"),
-        "screening": Supporting(lambda s: s.ranked_links().table, _RANKS),  # last, since it is the largest
+        "windows": Supporting(Study.windows, "route from to observed predicted excess rank", about_places=True),
+        "routes": Supporting(Study.routes, "route links length observed predicted", about_places=True),
+        "link_years": Supporting(lambda s: s.screening().histories, "link year observed predicted", about_places=True),
+        "patterns": Supporting(
+            Study.patterns, "link column value count collisions usual_share probability flagged", about_places=True
+        ),
+        "spots": Supporting(lambda s: s.spots().table, "rank x y collisions ksi", about_places=True),
+        "spot_patterns": Supporting(lambda s: s.spots().patterns, "rank column value count", about_places=True),
+        "screening": Supporting(  # last, since it is the largest
+            lambda s: s.ranked_links().table,
+            "link observed predicted weight expected sd excess rank aadt length last_year",
+            on_site=lambda s: s.screening().published.round(4),
+            about_places=True,
+        ),
+    },
+    "evaluation": {
+        "evaluation": Supporting(
+            lambda s: s.evaluation().table,
+            "group method sites before after expected_after cmf lower upper",
+            on_site=lambda s: _for_readers(s).table,
+        ),
+        "evaluation_ksi": Supporting(lambda s: s.evaluation().ksi, "group method", lambda s: _for_readers(s).ksi),
+        "evaluation_placebo": Supporting(lambda s: s.evaluation().placebo, "outcome method bias coverage"),
+        "schemes": Supporting(lambda s: s.evaluation().schemes, "row site status", about_places=True),
     },
 }
-# A site offers what its pages show. Fitting every family under two more means would double its time.
-ON_THE_SITE = {
-    "screening": Supporting(lambda s: s.screening().ranks.round(4), _RANKS),
-    "cure": Supporting(_cure),
-    "families": Supporting(lambda s: pd.DataFrame()),
-    "families_free_exponents": Supporting(lambda s: pd.DataFrame()),
-}
+
+
+def for_site(study: Study, analysis: str) -> dict[str, tuple[pd.DataFrame, int]]:
+    """The tables of an analysis that a site offers: the rows of each, and how many the command would write."""
+    offered = {}
+    for name, table in TABLES[analysis].items():
+        if table.about_places and not study.settings.publish_links:
+            continue
+        rows = build(study, table._replace(build=table.on_site or table.build))
+        whole = study.account().links if name == "screening" else len(rows)
+        if table.about_places and "place" not in rows:  # one that has a place is of the published links already
+            rows = rows.head(study.settings.published_ranks)
+        if len(rows):
+            offered[name] = rows, whole
+    return offered
 
 
 def build(study: Study, table: Supporting) -> pd.DataFrame:
@@ -190,7 +242,7 @@ def write_geopackage(study: Study, ranks: pd.DataFrame, path: Path) -> None:
     """The first ranks with their lines, for a GIS."""
     from pyogrio import write_arrow
 
-    lines, crs = study.top_lines(len(ranks))
+    lines, crs = study.published_lines() if "place" in ranks else study.top_lines(len(ranks))
     # GeoPackage names ignore case, and keep `fid` and `geom` for themselves.
     taken = pd.Index(["fid", "geom", *ranks.columns.str.casefold()]).duplicated()[2:]
     ranks = ranks.set_axis([f"{name}_" if clash else name for name, clash in zip(ranks, taken, strict=True)], axis=1)

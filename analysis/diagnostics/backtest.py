@@ -7,145 +7,233 @@ import numpy as np
 import pandas as pd
 
 from analysis.diagnostics.comparison import available
-from analysis.diagnostics.inference import FEWEST_LINKS, ratio, too_little
-from analysis.diagnostics.screening import Estimates
-from analysis.diagnostics.windows import MOST_WINDOWS, Segments, on_segments
+from analysis.diagnostics.inference import FEWEST_LINKS, earlier_years, ratio, too_little
+from analysis.diagnostics.ksi import has_severity, ksi_and_other
+from analysis.diagnostics.screening import Estimates, drifting_sd, kept_extent
+from analysis.diagnostics.windows import MOST_WINDOWS, Record, Segments
 from analysis.errors import Unavailable
 from analysis.frame import Array, Frame
-from analysis.models.clusters import FEWEST_CLUSTERS, total_and_se
+from analysis.models.clusters import FEWEST_CLUSTERS, Z95, total_and_se
 from analysis.models.design import predictors
 from analysis.models.fitted import Model
 from analysis.models.fitting import Fits
+from analysis.models.means import SPEED_BAND
+from analysis.settings import Costs
 
 TOP_SHARES = (0.01, 0.05)
+_TYPICAL_DRIFT = 0.05  # only to weight the links when the drift is estimated
 
 
 @dataclass(frozen=True)
 class Backtest:
+    """Collisions and costs are for a year."""
+
     earlier: tuple[int, int]
     later: tuple[int, int]
-    links: int  # seen in both periods
-    trend: float  # later over earlier collisions a year, on those links
-    form: str
-    table: pd.DataFrame  # a row per top share and ranking; collisions are per year
+    links: int  # seen in both periods, with one extent and no works
+    trend: float  # later over earlier collisions, on those links
+    outcome: str
+    ranked: bool  # whether the earlier years give any link an excess
+    table: pd.DataFrame  # a row per top share and ranking of the outcome
+    by_severity: pd.DataFrame  # the same for the rankings by all collisions, by KSI and by cost, judged by each
     windows: pd.DataFrame  # the top windows beside top links of the same total length, where positions are known
+    drift: float  # φ: the squared relative change in a busy site's risk, from one period to the next
+    coverage: tuple[float, float]  # of those sites' later counts by 95% intervals, without the drift and with it
 
     @property
     def share(self) -> float | None:
         """The smallest top share with enough links for an interval."""
         return min(self.table.share[self.table.links >= FEWEST_CLUSTERS], default=None)
 
+    @property
+    def top(self) -> pd.DataFrame:
+        """Each ranking's row of `table` at that share."""
+        return self.table[self.table.share == self.share].set_index("ranking")
+
+    def of_list(self, by: str) -> pd.DataFrame:
+        """What the top links by one measure went on to have: a row for the outcome, and one for KSI."""
+        if not self.ranked or not self.share:
+            return pd.DataFrame()
+        if self.by_severity.empty:
+            return self.top.loc[["eb_excess"]].set_axis([self.outcome])
+        rows = self.by_severity[(self.by_severity.share == self.share) & (self.by_severity.ranking == by)]
+        return rows[rows.measure.isin([self.outcome, "ksi"])].set_index("measure")
+
 
 def backtest(
-    frame: Frame, years: tuple[int, ...], mean: str, family: str, positions: pd.DataFrame | None, window: float
+    frame: Frame, years: tuple[int, ...], mean: str, family: str, segments: Segments | None, costs: Costs | None, treated: Array
 ) -> Backtest:
     """Fit one model to the first half of the years, rank by it, and see what the top sites had in the rest."""
     if len(years) < 2:
         raise Unavailable("no_years")
-    cut = years[(len(years) + 1) // 2 - 1]
-    is_earlier = frame["year"] <= cut
+    earlier = earlier_years(years)
+    is_earlier, later = frame["year"] <= earlier[-1], years[len(earlier) :]
     if "year_unknown" in frame:
         is_earlier &= frame["year_unknown"] == 0
-    model, estimates = _fit_earlier(frame.only(*predictors(frame)).take(is_earlier), mean, family)
-    form, totals, found = estimates.dispersion.form, estimates.totals, estimates.columns
-    windows = pd.DataFrame()
-    if form != "none" and positions is not None:
-        excess, beyond = _excesses(model, frame, estimates, is_earlier, cut, len(positions) == len(frame))
+    needed = frame.only(*predictors(frame), SPEED_BAND, "speed_limit", "ksi", "other", "fatal")
+    model, estimates = _fit_earlier(needed.take(is_earlier), mean, family, costs)
+    after = np.hstack([_later_sums(block, earlier[-1]) for block in frame.blocks])
+    windows, ranked = pd.DataFrame(), bool((estimates.main.excess > 0).any())
+    if (estimates.weight < 1).any() and segments is not None:
+        records = _window_records(model, frame, estimates, is_earlier, later, after[0], len(segments.link) == len(frame))
         del model  # it holds a copy of half the rows
-        windows = _window_contest(
-            frame, Segments(positions, window), excess, beyond / sum(year > cut for year in years)
-        )
-    later_count, later_years = np.hstack([_later_sums(block, cut) for block in frame.blocks])[:, totals["link"]]
-    both = later_years > 0
-    scores = {"eb_expected": found["expected"], "eb_excess": found["excess"], "count": found["observed"]}
-    scores |= {"rate": found["observed"] / np.exp(totals["log_exposure"]), "model": found["predicted"]}
-    annual = {name: (score / np.exp(totals["log_years"])).round(9)[both] for name, score in scores.items()}
-    later = later_count[both] / later_years[both]
-    if both.sum() < FEWEST_LINKS or not later.any() or not annual["count"].any():
+        windows = _window_contest(frame, segments, *records)
+
+    numbers = estimates.totals["link"]
+    pool = np.flatnonzero((after[0, numbers] > 0) & kept_extent(frame)[numbers] & ~np.isin(numbers, treated))
+    later_years, *counts = after[:, numbers[pool]]
+    if len(pool) < FEWEST_LINKS or not counts[0].any() or not estimates.main.observed[pool].any():
         raise Unavailable("few_earlier")
-    trend = float(later.sum() / annual["count"].sum())
-    links = totals.take(both).assign(later=later, later_years=later_years[both])
-    table = pd.DataFrame([row for share in TOP_SHARES for row in _outcomes(links, annual, trend, share)])
-    periods = (years[0], cut), (years[years.index(cut) + 1], years[-1])
-    return Backtest(*periods, len(later), trend, form, table, windows)
+    links = estimates.totals.take(pool).assign(later_years=later_years)
+    contests = _contests(links, estimates, pool, [count / later_years for count in counts], costs)
+    main = contests[estimates.outcome]
+    scores = {"eb_expected": main.expected, "eb_excess": main.expected - main.predicted, "count": main.earlier}
+    scores |= {"raw_excess": main.earlier - main.predicted, "rate": main.earlier / np.exp(links["log_exposure"])}
+    table = _compare(main, scores | {"model": main.predicted}, later="eb_expected", excess="eb_excess")
+    periods = (earlier[0], earlier[-1]), (later[0], later[-1])
+    tables = table, _by_severity(contests), windows
+    return Backtest(*periods, len(pool), main.trend, estimates.outcome, ranked, *tables, *_drift(main))
 
 
-def _fit_earlier(earlier: Frame, mean: str, family: str) -> tuple[Model, Estimates]:
+def _fit_earlier(earlier: Frame, mean: str, family: str, costs: Costs | None) -> tuple[Model, Estimates]:
     if too_little(earlier):
         raise Unavailable("few_earlier")
     model = Fits(earlier, mean).model(family if family in available(earlier) else "nb").for_new_links()
     if not model.converged:
         raise Unavailable("few_earlier")
-    return model, Estimates.of(model, earlier)
+    return model, Estimates.of(model, earlier, costs)
 
 
 def _later_sums(block: Frame, cut: int) -> Array:
-    return block.by_link(np.array([block["collisions"], np.exp(block["log_years"])]) * (block["year"] > cut))
+    """For each link, its later years and its collisions in them; then the KSI and the others, where known."""
+    columns = [np.exp(block["log_years"]), block["collisions"], *(ksi_and_other(block) if has_severity(block) else ())]
+    return block.by_link(np.array(columns) * (block["year"] > cut))
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """One measure of the links in the pool, for a year."""
+
+    links: Frame
+    earlier: Array
+    predicted: Array
+    expected: Array
+    sd: Array
+    later: Array
+    size: float = 1.0  # the least that one collision adds
+
+    @property
+    def trend(self) -> float:
+        return ratio(self.later.sum(), self.earlier.sum())
+
+
+def _contests(
+    links: Frame, estimates: Estimates, pool: Array, later: list[Array], costs: Costs | None
+) -> dict[str, _Contest]:
+    outcomes = {"all": later[0]} if len(later) == 1 else {"all": later[1] + later[2], "ksi": later[1]}
+    if costs and "cost" in estimates.measures:
+        outcomes["cost"] = estimates.ksi_cost * later[1] + costs.other * later[2]
+    contests, years = {}, np.exp(links["log_years"])
+    for name, values in outcomes.items():
+        found = estimates.measures[name].take(pool)
+        annual = (totals / years for totals in (found.observed, found.predicted, found.expected, found.sd))
+        contests[name] = _Contest(links, *annual, values, costs.other if costs and name == "cost" else 1.0)
+    return contests
+
+
+def _by_severity(contests: dict[str, _Contest]) -> pd.DataFrame:
+    """Each measure's later excess, on its own top links and on those of the other measures and of raw KSI."""
+    if "ksi" not in contests or not contests["ksi"].trend > 0:
+        return pd.DataFrame()
+    scores = {name: contest.expected - contest.predicted for name, contest in contests.items()}
+    scores["raw_ksi"] = contests["ksi"].earlier - contests["ksi"].predicted
+    tables = [_compare(found, scores, later=name, excess=name).assign(measure=name) for name, found in contests.items()]
+    return pd.concat(tables, ignore_index=True)
 
 
 def top_weights(score: Array, count: int) -> Array:
     """1 for the top `count` links. Those tied for the last places share them, so no ranking gains by luck."""
-    threshold = np.sort(score)[-count]
+    threshold = np.partition(score, -count)[-count]
     above, tied = score > threshold, score == threshold
     return above + tied * (count - above.sum()) / tied.sum()
 
 
-def _outcomes(links: Frame, annual: dict[str, Array], trend: float, share: float) -> list[dict[str, Any]]:
-    count = max(1, round(share * len(links)))
-    chosen = {name: top_weights(annual[name], count) for name in annual}
+def _compare(contest: _Contest, scores: dict[str, Array], **champions: str) -> pd.DataFrame:
+    """A row for each top share and ranking. Each goal, `later` and `excess`, has a champion to be measured against."""
+    rounded = {name: score.round(9) for name, score in scores.items()}
+    return pd.DataFrame([row for share in TOP_SHARES for row in _outcomes(contest, rounded, share, champions)])
+
+
+def _outcomes(contest: _Contest, scores: dict[str, Array], share: float, champions: dict[str, str]) -> list[Any]:
+    count = max(1, round(share * len(contest.links)))
+    chosen = {name: top_weights(score, count) for name, score in scores.items()}
     used = np.any(list(chosen.values()), axis=0)
-    links, chosen = links.take(used), {name: weights[used] for name, weights in chosen.items()}
+    links, later = contest.links.take(used), contest.later[used]
+    chosen = {name: weights[used] for name, weights in chosen.items()}
     # Forecasts move with the whole network, so that a trend is not taken for regression to the mean.
-    earlier, forecast, model = (trend * annual[name][used] for name in ("count", "eb_expected", "model"))
+    earlier, forecast, model = contest.trend * np.array([contest.earlier[used], contest.expected[used], contest.predicted[used]])
 
     def error(weights: Array) -> float:
         """Clustered, and at least the Poisson noise of the forecast."""
-        clustered = total_and_se(links, weights * (links["later"] - forecast))[1]
-        poisson = np.sqrt(weights**2 @ (forecast / links["later_years"]))
+        clustered = total_and_se(links, weights * (later - forecast))[1]
+        poisson = np.sqrt(contest.size * weights**2 @ (forecast.clip(0) / links["later_years"]))
         return max(clustered, poisson) if count >= FEWEST_CLUSTERS else np.nan
 
     rows = []
     for name, weights in chosen.items():
         row = {"share": share, "ranking": name, "links": count, "km": weights @ np.exp(links["log_km"])}
-        row |= {"earlier": weights @ earlier, "forecast": weights @ forecast}
-        for outcome, values, champion in (
-            ("later", links["later"], "eb_expected"),
-            ("excess", links["later"] - model, "eb_excess"),
-        ):
-            lead = chosen[champion] - weights
-            row |= {outcome: weights @ values, f"{outcome}_se": error(weights)}
-            row |= {f"{outcome}_lead": lead @ values, f"{outcome}_lead_se": error(lead)}
+        row |= {"earlier": weights @ earlier, "forecast": weights @ forecast, "predicted": weights @ model}
+        for goal, values in (("later", later), ("excess", later - model)):
+            lead = chosen[champions[goal]] - weights
+            row |= {goal: weights @ values, f"{goal}_se": error(weights)}
+            row |= {f"{goal}_lead": lead @ values, f"{goal}_lead_se": error(lead)}
         rows.append(row)
     return rows
 
 
-def _excesses(
-    model: Model, frame: Frame, estimates: Estimates, is_earlier: Array, cut: int, per_row: bool
-) -> tuple[Array, Array]:
-    """For each row or link, its earlier excess, and its later collisions beyond predictions scaled to their total."""
+def _drift(contest: _Contest) -> tuple[float, tuple[float, float]]:
+    """φ, by moments on the links with the highest estimates; and their coverage without it and with it."""
+    count = max(FEWEST_LINKS, round(TOP_SHARES[-1] * len(contest.links)))
+    top = np.argsort(-contest.expected.round(9), kind="stable")[:count]
+    years = contest.links["later_years"][top]
+    forecast, sd = contest.trend * years * np.array([contest.expected[top], contest.sd[top]])
+    squared, steady = (contest.later[top] * years - forecast) ** 2, forecast + sd**2
+    weight = forecast**2 / (steady + _TYPICAL_DRIFT * forecast**2) ** 2
+    drift = max(weight @ (squared - steady) / (weight @ (forecast**2 + sd**2)), 0.0)
+    drifting = forecast + drifting_sd(forecast, sd, drift) ** 2
+    return drift, (np.mean(squared <= Z95**2 * steady), np.mean(squared <= Z95**2 * drifting))
 
-    def later(block: Any) -> Array:
-        return np.array([block.block["collisions"], block.mean]) * (block.block["year"] > cut)
 
-    excess = np.zeros(len(frame) if per_row else frame.link_count)
+def _window_records(
+    model: Model, frame: Frame, estimates: Estimates, is_earlier: Array, later: tuple[int, ...], later_years: Array, per_row: bool
+) -> tuple[Record, Record]:
+    """For each row or link: its earlier record, and its later one for a year, with predictions scaled to the total."""
+    trust, is_later = np.zeros(frame.link_count), frame["year"] >= later[0]
+    trust[estimates.totals["link"]] = 1 - estimates.weight
     if per_row:
-        excess[is_earlier] = on_segments(model, frame.take(is_earlier), estimates, per_row)["excess"]
-        observed, predicted = np.array([frame["collisions"], model.predict(frame)]) * (frame["year"] > cut)
+        observed, predicted = frame["collisions"], model.predict(frame)
+        before = Record(observed, predicted, trust[frame["link"]] * is_earlier)
+        a_year = is_later / np.exp(frame["log_years"]) / len(later)
     else:
-        excess[estimates.totals["link"]] = estimates.columns["excess"]
-        observed, predicted = model.by_link(frame, later)
-    return excess, observed - predicted * observed.sum() / predicted.sum()
+        before = Record(*np.zeros((2, frame.link_count)), trust)
+        before.observed[estimates.totals["link"]] = estimates.main.observed
+        before.predicted[estimates.totals["link"]] = estimates.main.predicted
+        observed, predicted = model.by_link(
+            frame, lambda block: np.array([block.block["collisions"], block.mean]) * (block.block["year"] >= later[0])
+        )
+        a_year = (later_years > 0) / later_years.clip(1e-9)
+    return before, Record(observed, predicted * ratio(observed @ a_year, predicted @ a_year), a_year)
 
 
-def _window_contest(frame: Frame, segments: Segments, excess: Array, later: Array) -> pd.DataFrame:
+def _window_contest(frame: Frame, segments: Segments, before: Record, after: Record) -> pd.DataFrame:
     """Both rankings take the same length of road: about that of the top 1% of the network."""
-    known = segments.known[excess[segments.known] != 0]
+    known = segments.known[before.trust[segments.known] > 0]
     links = pd.DataFrame({"link": segments.link[known], "start": segments.start[known], "end": segments.end[known]})
-    links["excess"] = excess[known]
+    links["excess"] = (before.trust * (before.observed - before.predicted))[known]
     if len(segments.link) > frame.link_count:
         links = links.groupby("link", as_index=False).agg({"start": "last", "end": "last", "excess": "sum"})
     wanted = TOP_SHARES[0] * (links.end - links.start).sum() / segments.window
-    start, segment = segments.best(excess, int(np.clip(wanted, FEWEST_CLUSTERS, MOST_WINDOWS)))
+    start, segment = segments.best(before, int(np.clip(wanted, FEWEST_CLUSTERS, MOST_WINDOWS)))
     links = links[links.excess > 0].round({"excess": 9}).sort_values("excess", ascending=False, kind="stable")
     room = len(start) * segments.window - (links.end - links.start).cumsum().shift(fill_value=0)
     links = links.assign(end=np.minimum(links.end, links.start + room))[room > 0]
@@ -155,8 +243,8 @@ def _window_contest(frame: Frame, segments: Segments, excess: Array, later: Arra
     }
     rows = []
     for name, (begin, end, link) in sites.items():
-        before, after = segments.within(excess, begin, end), segments.within(later, begin, end)
+        earlier, later = segments.excess(before, begin, end), segments.excess(after, begin, end)
         # As for the links, the error is that of the later counts, and not the spread between sites.
-        total, se = after.sum(), total_and_se(frame, after - before * ratio(after.sum(), before.sum()), link)[1]
-        rows.append((name, len(link), (end - begin).sum(), total, se if len(link) >= FEWEST_CLUSTERS else np.nan))
+        se = total_and_se(frame, later - earlier * ratio(later.sum(), earlier.sum()), link)[1]
+        rows.append((name, len(link), (end - begin).sum(), later.sum(), se if len(link) >= FEWEST_CLUSTERS else np.nan))
     return pd.DataFrame(rows, columns=["ranking", "sites", "length", "excess", "excess_se"])

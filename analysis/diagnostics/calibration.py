@@ -54,9 +54,5 @@ class Bins:
 def binned(model: Model, frame: Frame, *axes: str) -> pd.DataFrame:
     """A model's calibration on `frame`, along each axis."""
     every = [Bins(frame, axis) for axis in axes]
-    parts = [
-        fit.total(part, lambda block: [total for bins in every for total in bins.sums(block.block, block.mean)])
-        for fit, part, _ in model.parts(frame)
-    ]
-    sums = [sum(others, first) for first, *others in zip(*parts, strict=True)]
+    sums = model.total(frame, lambda block: [total for bins in every for total in bins.sums(block.block, block.mean)])
     return pd.concat([bins.table(*sums[2 * at : 2 * at + 2]) for at, bins in enumerate(every)], ignore_index=True)

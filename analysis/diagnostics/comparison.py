@@ -1,14 +1,16 @@
 """Means and count families compared by how well they predict links that they have not seen."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from analysis.diagnostics.inference import LEVEL, TIE, ratio, too_little
-from analysis.diagnostics.zeros import CheckedFit, check_zeros
+from analysis.diagnostics.zeros import ZeroCheck
 from analysis.errors import Unavailable
 from analysis.frame import Array, Frame
 from analysis.models.clusters import total_and_se
@@ -16,7 +18,7 @@ from analysis.models.design import Term
 from analysis.models.fitted import Fit, Model
 from analysis.models.fitting import MODELS, RECIPES, Fits, FitsByMean
 from analysis.models.likelihoods import ALPHA
-from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS, LADDER
+from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS, LADDER, SPEED_BAND
 from analysis.models.solver import Evaluation
 from analysis.sample import splits
 
@@ -37,42 +39,58 @@ class Folds:
         self.collisions = sum(test.collisions for _, test in self.pairs)
 
     def score(self, mean: str, name: str) -> tuple[Array, Array]:
-        """Each held-out link's log score; and the totals of the error, its size and its square."""
+        """Each held-out link's log score and Poisson deviance; and the totals of the error, its size and its square."""
 
         def sums(block: Evaluation) -> tuple[Array, Array, Array]:
             error = block.mean - block.block["collisions"]
             errors = np.array([error.sum(), np.abs(error).sum(), error.dot(error)])
-            return block.block.links, block.block.by_link(block.log_probability()), errors
+            scores = np.array([block.log_probability(), deviance(block.block["collisions"], block.mean)])
+            return block.block.links, block.block.by_link(scores), errors
 
-        scores, errors = np.zeros(self.frame.link_count), np.zeros(3)
+        scores, errors = np.zeros((2, self.frame.link_count)), np.zeros(3)
         for fits, test in self.pairs:
             model = fits[mean].model(name if name in available(fits.frame) else "nb").for_new_links()
             if not model.converged:
-                return np.full(len(self.links), np.nan), errors * np.nan
+                return np.full((2, len(self.links)), np.nan), errors * np.nan
             for fit, part, _ in model.parts(test):
                 for links, by_link, block_errors in fit.each(part, sums):
-                    scores[links] += by_link
+                    scores[:, links] += by_link
                     errors += block_errors
-        return scores[self.links], errors
+        return scores[:, self.links], errors
+
+    @cached_property
+    def _flat_deviance(self) -> Array:
+        """Each held-out link's deviance from one rate for every link and year."""
+        by_link = []
+        for fits, test in self.pairs:
+            rate = max(fits.frame.collisions, 0.5) / (fits.frame.weights @ np.exp(fits.frame["log_years"]))
+            by_link.append(test.by_link(deviance(test["collisions"], rate * np.exp(test["log_years"]))))
+        return np.concatenate(by_link)
 
     def compare(self, models: Mapping[str, tuple[str, str]]) -> pd.DataFrame:
         """A row for each named pair of mean and family. The first is the baseline of `gain`."""
         scored = {name: self.score(*model) for name, model in models.items()}
-        totals = pd.Series({name: scores.sum() for name, (scores, _) in scored.items()})
+        log_scores = pd.DataFrame({name: by_link[0] for name, (by_link, _) in scored.items()})
+        totals, flat = log_scores.sum(skipna=False), self._flat_deviance
         if totals.isna().all():
             raise Unavailable("no_convergence")
-        best, baseline = scored[totals.round(6).idxmax()][0], scored[totals.index[0]][0]
-        rows = {
-            name: (
-                *(totals[name] / self.rows, *errors / self.rows, 1 + ratio(errors[0], self.collisions)),
-                *total_and_se(self.frame, best - scores, self.links),
-                *total_and_se(self.frame, scores - baseline, self.links),
-            )
-            for name, (scores, errors) in scored.items()
-        }
-        columns = ["held_out_log_score", "bias", "mad", "mspe", "predicted_over_observed"]
-        columns += ["behind_best", "behind_best_se", "gain", "gain_se"]
-        return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
+        best, baseline = log_scores[totals.round(6).idxmax()].to_numpy(), log_scores.iloc[:, 0].to_numpy()
+        rows = {}
+        for name, ((scores, deviances), errors) in scored.items():
+            row = dict(zip(("held_out_log_score", "bias", "mad", "mspe"), [totals[name], *errors] / np.float64(self.rows), strict=True))
+            row["predicted_over_observed"] = 1 + ratio(errors[0], self.collisions)
+            row["behind_best"], row["behind_best_se"] = total_and_se(self.frame, best - scores, self.links)
+            row["gain"], row["gain_se"] = total_and_se(self.frame, scores - baseline, self.links)
+            left = deviances.sum() / flat.sum()
+            row["deviance_explained"] = 1 - left
+            row["deviance_explained_se"] = total_and_se(self.frame, (deviances - left * flat) / flat.sum(), self.links)[1]
+            rows[name] = row
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def deviance(observed: Array, predicted: Array) -> Array:
+    """Each row's Poisson deviance."""
+    return 2 * special.kl_div(observed, predicted)
 
 
 @dataclass(frozen=True)
@@ -100,7 +118,7 @@ def available(frame: Frame) -> list[str]:
 def compare_means(folds: Folds, fits: FitsByMean) -> HeldOut:
     """NB under each rung of the ladder that differs from those below it."""
     rungs: dict[Any, str] = {}
-    for mean in LADDER:
+    for mean in [mean for mean, rung in LADDER.items() if rung.by != SPEED_BAND or SPEED_BAND in fits.frame]:
         rungs.setdefault(fits[mean].design.terms, mean)
     scores = folds.compare({mean: (mean, "nb") for mean in rungs.values()})
     return HeldOut(len(folds.links), folds.rows, scores.assign(terms=[len(terms) for terms in rungs]), within=1)
@@ -132,30 +150,34 @@ def lacks_dispersion(fits: Fits, name: str) -> bool:
     return any(fits.alpha_p_value(other) < LEVEL for other in wider)
 
 
-def choose_family(families: HeldOut, fits: Fits) -> str:
-    """The simplest family that ties with the best, converges on every row and does not lack a dispersion."""
-    others = families.scores.behind_best.dropna().round(6).sort_values(kind="stable").index
-    for name in (*families.tied, *others):
-        if fits.model(name).converged and not lacks_dispersion(fits, name):
-            return name
+def choose_family(families: HeldOut, fits: Fits, zero_check: Callable[[str], ZeroCheck]) -> str:
+    """The simplest family that ties with the best and does not miss the zeros, or else the simplest that ties.
+
+    It must converge on every row, and not lack a dispersion.
+    """
+
+    def is_sound(name: str) -> bool:
+        return fits.model(name).converged and not lacks_dispersion(fits, name)
+
+    by_score = families.scores.behind_best.dropna().round(6).sort_values(kind="stable").index
+    fitting_zeros = (name for name in families.tied if is_sound(name) and not zero_check(name).misses)
+    if chosen := next(fitting_zeros, None) or next(filter(is_sound, [*families.tied, *by_score]), None):
+        return chosen
     raise Unavailable("no_convergence")
 
 
-def in_sample(fits: Fits, seed: int, checked: Iterable[CheckedFit] = ()) -> pd.DataFrame:
+def in_sample(fits: Fits, zero_check: Callable[[str], ZeroCheck], km_per_unit: float) -> pd.DataFrame:
     """Each family fitted to every row: likelihood, dispersion, π and the zero check."""
-    rows, checks = {}, {fit.log_likelihood: fit.zeros for fit in checked}
+    rows = {}
     for name in available(fits.frame):
-        model = fits.model(name)
-        # At a boundary a family is a simpler one, whose check is already made.
-        if model.log_likelihood not in checks:
-            checks[model.log_likelihood] = check_zeros(model, fits.frame, seed)
-        zeros = checks[model.log_likelihood]
+        model, zeros = fits.model(name), zero_check(name)
         row = {"log_likelihood": model.log_likelihood, "aic": model.aic, "converged": model.converged}
         row |= {"parameters": model.parameter_count, "zero_gap": zeros.gap, "zero_z": zeros.adjusted_z}
         row |= {"zero_detectable": zeros.detectable, "zero_misses": zeros.misses, "zero_share": zeros.relative_gap}
         row |= {"lacks_dispersion": lacks_dispersion(fits, name), "alpha_p": fits.alpha_p_value()}
         if isinstance(model, Fit):
             row |= {"alpha": model.alpha, "pi": model.pi, "alpha_length_exponent": model.point(Term("log_km"), ALPHA)}
+            row["unit_alpha"] = model.alpha * km_per_unit ** np.nan_to_num(row["alpha_length_exponent"])
         rows[name] = row
     return pd.DataFrame.from_dict(rows, orient="index")
 

@@ -79,7 +79,6 @@ def pit(model: Model, frame: Frame) -> pd.DataFrame:
         return [Spread.of(block.block, excess)]
 
     rows = frame.nonzero
-    first, *others = (fit.total(part, sums)[0] for fit, part, _ in model.parts(rows))
-    spread = sum(others, first)
+    (spread,) = model.total(rows, sums)
     height, band = 1 + spread.total / len(rows), Z95 * spread.se() / len(rows)
     return pd.DataFrame({"bin": np.arange(PIT_BINS), "height": height, "band": band})

@@ -34,7 +34,7 @@ def against_statsmodels(frame: Frame, seed: int) -> Reference:
     # statsmodels would report a finite coefficient for a level without collisions, so those rows go.
     for term, _ in mean_design(sample).empty:
         sample = sample.take(~sample.having(str(term.factor), str(term.level)))
-    fits = Fits(sample)
+    fits = Fits(sample, mean_design(sample))  # without limits on the exponents, which statsmodels lacks
     if not fits["poisson"].converged:
         raise Unavailable("no_convergence")
     design, offset = fits.design.dense(sample)

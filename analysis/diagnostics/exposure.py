@@ -23,6 +23,7 @@ _COLUMNS = (
     *("grouping", "group", "links", "collisions", "intercept", "beta", "beta_se", "beta_aadt", "beta_aadt_se"),
     *("beta_length", "beta_length_se", "intercept_se", "beta_p", "doubling", "least", "most", "reason"),
     *("rate_upper", "traffic_doubling", "traffic_doubling_lower", "traffic_doubling_upper"),
+    *("unit_intercept", "unit_intercept_se"),
 )
 
 
@@ -55,13 +56,17 @@ def power_law(rows: Frame, variables: tuple[str, ...]) -> Fit:
     return Fits(rows, Design((INTERCEPT, *map(Term, variables)), PERIOD))["poisson"]
 
 
-def exposure_scaling(frame: Frame) -> ExposureScaling:
+def exposure_scaling(frame: Frame, km_per_unit: float) -> ExposureScaling:
+    """`unit_intercept` is for a million vehicles over the unit of distance. All else is in km."""
     described, rates = [], []
     for grouping in ("all", *GROUPINGS):
         for group, rows in [("all", frame.only())] if grouping == "all" else groups_of(frame, grouping):
             named = {"grouping": grouping, "group": group}
             exponents, joint = group_exponents(rows)
             if joint is not None:
+                at_unit = np.array([1, np.log(km_per_unit)])
+                exponents["unit_intercept"] = at_unit @ joint.maximum.theta
+                exponents["unit_intercept_se"] = joint.errors.se(at_unit)
                 bins = binned(joint, rows, "log_exposure")
                 # Drawn at the curve's height times observed / fitted, so that a bin's width adds no error.
                 height = np.exp(exponents["intercept"]) * bins["mean"] ** exponents["beta"]

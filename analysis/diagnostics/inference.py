@@ -32,6 +32,19 @@ def too_little(frame: Frame) -> str | None:
     return "few_collisions" if len(frame.nonzero) < FEWEST_EVENTS else None
 
 
+def earlier_years(years: tuple[int, ...]) -> tuple[int, ...]:
+    """Those on which sites are chosen, when a choice is tested on the rest."""
+    return years[: (len(years) + 1) // 2]
+
+
+def rests_on_one_year(observed: Array, predicted: Array) -> Array:
+    """For sites by years: whether one year has twice the rate of the others, and more than chance would give it."""
+    total, share = observed.sum(axis=1, keepdims=True), predicted / predicted.sum(axis=1, keepdims=True)
+    chance = special.betainc(observed.clip(1), total - observed + 1, share) * np.count_nonzero(share, axis=1)[:, None]
+    stands_out = (observed * (1 - share) >= 2 * (total - observed) * share) & (observed > 0) & (share < 1)
+    return (stands_out & (chance < LEVEL)).any(axis=1)
+
+
 def quantile_edges(values: Array, count: int) -> Array:
     """Upper edges that cut `values` into `count` bins of equal size, or fewer where ties prevent it."""
     edges = np.unique(np.quantile(values, np.arange(1, count) / count, method="inverted_cdf"))
@@ -77,7 +90,7 @@ def adjusted_totals(model: Model, frame: Frame, residuals: Callable[[Evaluation]
         joint, slopes, tally = fit.total(part, sums)
         count = slopes.shape[1]
         # A fit that was only lent to these rows was hardly moved by them.
-        absorbed = slopes.T @ fit.covariance if len(part) == len(fit.frame) else 0 * slopes.T
+        absorbed = slopes.T @ fit.free_covariance if len(part) == len(fit.frame) else 0 * slopes.T
         totals.append(joint.total[:count])
         spreads.append(joint.combined(np.hstack([np.eye(count), -absorbed])))
         tallies.append(tally)

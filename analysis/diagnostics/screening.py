@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from analysis.diagnostics.dispersion import Dispersion, link_dispersion
 from analysis.diagnostics.ksi import KsiPrior, has_severity, ksi_and_other, ksi_prior
@@ -22,10 +23,36 @@ def empirical_bayes(observed: Array, predicted: Array, alpha: Array | float) -> 
     return {"weight": weight, "expected": expected, "sd": np.sqrt((1 - weight) * expected), "excess": excess}
 
 
+def drifting_sd(expected: Array, sd: Array, drift: float) -> Array:
+    """The SD of an estimate taken for a later period, by when the site's risk may have changed."""
+    return np.sqrt(sd**2 * (1 + drift) + drift * expected**2)
+
+
 def kept_extent(frame: Frame) -> Array:
     """A mask of the frame's links whose length held steady."""
     longest, shortest = (end.reduceat(frame["log_km"], frame.link_starts) for end in (np.maximum, np.minimum))
     return longest - shortest <= _CHANGED_LENGTH
+
+
+def since_works(frame: Frame, works: pd.Series) -> tuple[Frame, Array]:
+    """The rows by which links are judged: for a treated link, those since its works.
+
+    Also the treated links that have none. They keep their rows, which describe a road that has gone.
+    """
+    if works.empty or "year" not in frame:
+        return frame, works.index.to_numpy()
+    after = np.full(frame.link_count, -1, np.int16)
+    after[works.index] = works
+    last_year = np.maximum.reduceat(frame["year"], frame.link_starts)
+    unjudged = frame.links[last_year <= after[frame.links]]
+    after[unjudged] = -1
+    rows = np.flatnonzero(frame["year"] > after[frame["link"]])
+    return frame.take(rows).assign(source_row=rows.astype(np.int32)), unjudged
+
+
+def source_rows(frame: Frame) -> Array | slice:
+    """Where the rows of a frame from `since_works` lie in the network's."""
+    return frame["source_row"] if "source_row" in frame else slice(None)
 
 
 def link_totals(model: Model, frame: Frame) -> Frame:
@@ -67,17 +94,18 @@ class Measure:
     def expected(self) -> Array:
         return self.predicted + self.excess
 
+    def take(self, links: Array) -> "Measure":
+        return Measure(*(values[links] for values in vars(self).values()))
+
     def plus(self, other: "Measure", own_weight: float = 1, other_weight: float = 1) -> "Measure":
         """A weighted sum. The SDs add, since a link that is worse than we think in one is so in the other."""
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         observed, predicted, excess, sd = (own_weight * ours + other_weight * theirs for ours, theirs in pairs)
         return Measure(observed, predicted, excess, np.abs(sd))
 
-    def order(self, most: int | None = None) -> Array:
+    def order(self) -> Array:
         """Positions by falling excess, then prediction. Rounding first keeps like links in the order of their ids."""
-        excess = self.excess.round(9)
-        rivals = np.flatnonzero(excess >= np.sort(excess)[-min(most or len(excess), len(excess))])
-        return rivals[np.lexsort((-self.predicted[rivals].round(9), -excess[rivals]))][:most]
+        return np.lexsort((-self.predicted.round(9), -self.excess.round(9)))
 
 
 @dataclass(frozen=True)
@@ -96,19 +124,6 @@ class Estimates:
     @property
     def main(self) -> Measure:
         return self.measures[self.outcome]
-
-    @property
-    def columns(self) -> dict[str, Array]:
-        found = {"observed": self.main.observed, "predicted": self.main.predicted, "weight": self.weight}
-        return found | {
-            "expected": self.main.expected,
-            "sd": self.main.sd,
-            "excess": self.main.excess,
-            "alpha": self.alpha,
-        }
-
-    def order(self, most: int | None = None) -> Array:
-        return self.main.order(most)
 
     @classmethod
     def of(cls, model: Model, frame: Frame, costs: Costs | None = None, unjudged: Array | None = None) -> "Estimates":

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from analysis import parallel
 from analysis.diagnostics.calibration import Bins
-from analysis.diagnostics.comparison import Folds
+from analysis.diagnostics.comparison import Folds, deviance
 from analysis.diagnostics.exposure import APART, JOINT, groups_of, power_law, why_not_estimable
 from analysis.diagnostics.inference import TIE, quantile_edges
 from analysis.errors import Unavailable
@@ -142,8 +141,8 @@ def compare_specifications(folds: Folds, seed: int) -> Specifications:
     for fits, test in folds.pairs:
         fitted = fit_specifications(fits.frame, seed)
         predictors = [fitted.get(key, lambda rows: np.full(len(rows), np.nan)) for key in keys]
-        for deviance, block_sums in parallel.each(partial(_score, predictors, axes), test.blocks):
-            deviances.append(deviance)
+        for by_link, block_sums in parallel.each(partial(_score, predictors, axes), test.blocks):
+            deviances.append(by_link)
             sums.append(block_sums)
         responses.append(_response(predictors, random_rows(test, _RESPONSE_ROWS, seed)))
     calibration = []
@@ -169,8 +168,8 @@ def compare_specifications(folds: Folds, seed: int) -> Specifications:
 def _score(predictors: list[Any], axes: list[Bins], block: Frame) -> tuple[Array, list[Any]]:
     """Each model's deviance by link, and the sums behind its observed / predicted."""
     predicted = np.array([predict(block) for predict in predictors])
-    deviance = block.by_link(2 * special.kl_div(block["collisions"], predicted))
-    return deviance, [bins.sums(block, *predicted) for bins in axes]
+    by_link = block.by_link(deviance(block["collisions"], predicted))
+    return by_link, [bins.sums(block, *predicted) for bins in axes]
 
 
 def _response(predictors: list[Any], rows: Frame) -> Array:
@@ -181,11 +180,11 @@ def _response(predictors: list[Any], rows: Frame) -> Array:
 
 def _scores(folds: Folds, by_link: dict[tuple[str, str], Array]) -> pd.DataFrame:
     rows = []
-    for (learner, name), deviance in by_link.items():
+    for (learner, name), own in by_link.items():
         rivals = [by_link[learner, other] for other in SPECIFICATIONS]
         best = rivals[np.nanargmin([rival.sum() for rival in rivals])]
-        gaps = (by_link[learner, "fixed"] - deviance, deviance - best, by_link["glm", name] - deviance)
+        gaps = (by_link[learner, "fixed"] - own, own - best, by_link["glm", name] - own)
         found = [value for gap in gaps for value in total_and_se(folds.frame, gap, folds.links)]
-        rows.append((learner, name, deviance.sum(), *found))
+        rows.append((learner, name, own.sum(), *found))
     columns = ["learner", "specification", "deviance", "gain", "gain_se", "behind_best", "behind_best_se"]
     return pd.DataFrame(rows, columns=[*columns, "gain_over_glm", "gain_over_glm_se"])

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from analysis.diagnostics import inference
-from analysis.diagnostics.inference import FEWEST_EVENTS, LEVEL, Residuals, ratio, two_sided
+from analysis.diagnostics.inference import CRITICAL_Z, FEWEST_EVENTS, LEVEL, Residuals, ratio, two_sided
 from analysis.errors import InputError
 from analysis.frame import Array, Frame
 from analysis.models.clusters import Spread
@@ -23,6 +23,7 @@ from analysis.sample import generator, random_links
 DRAWS = 1000
 MATERIAL_GAP = 0.02  # of the rarer kind of row
 _HIGHEST_CUT, _CUT_BELOW, _CUT_CHANCE = 20, 0.2, 5e-5  # a count; a share of the rows expected under it; a p-value
+_FAR_SHORT, _CALIBRATED = 0.1, (0.25, 0.75)  # the published bands of p
 _BINS = 4096  # rows whose chance of a zero agrees to 1/4096 are pooled into one binomial
 
 
@@ -62,8 +63,18 @@ class ZeroCheck:
         return self.adjusted_p < LEVEL
 
     @property
+    def test_reach(self) -> float:
+        """The largest gap that the adjusted test accepts."""
+        return CRITICAL_Z * self.adjusted_sd
+
+    @property
+    def material_gap(self) -> float:
+        """The smallest gap that matters."""
+        return MATERIAL_GAP * self.rarer
+
+    @property
     def misses(self) -> bool:
-        return self.detectable and abs(self.gap) >= MATERIAL_GAP * self.rarer
+        return self.detectable and abs(self.gap) >= self.material_gap
 
 
 def check_zeros(model: Model, frame: Frame, seed: int = 1) -> ZeroCheck:
@@ -123,6 +134,11 @@ class OffsetTest:
         return two_sided(ratio(self.exponent - 1, self.se))
 
     @property
+    def interval(self) -> tuple[float, float]:
+        """The exponents that the test does not reject."""
+        return self.exponent - CRITICAL_Z * self.se, self.exponent + CRITICAL_Z * self.se
+
+    @property
     def adequate(self) -> bool | None:
         """None when the exponent cannot be estimated."""
         return None if np.isnan(self.p_value) else self.p_value >= LEVEL
@@ -180,6 +196,16 @@ class ZeroCalibration:
         if not self.poisson.zeros.misses and not self.nb.overdispersed:
             return "poisson"
         return "beyond-nb" if self.nb.zeros.misses else "nb"
+
+    @property
+    def published_step(self) -> str | None:
+        """Where Open Road Risk's rule ends: at 'poisson', 'nb' or 'zero_inflation', or 'unclear'."""
+        poisson, nb = (fit.zeros.p_value for fit in self.fits[FIXED_OFFSET].values())
+        if self.obstacle or np.isnan(poisson + nb):
+            return None
+        if poisson >= _CALIBRATED[0]:
+            return "poisson"
+        return "zero_inflation" if nb < _FAR_SHORT else "nb" if _CALIBRATED[0] <= nb < _CALIBRATED[1] else "unclear"
 
 
 def calibrate_zeros(fits: FitsByMean, seed: int = 1) -> ZeroCalibration:

@@ -15,6 +15,7 @@ from analysis.errors import InputError, nearest
 from analysis.frame import COVARIATE, LOG_EXPOSURE_UNIT, Array, Frame, is_uniform
 from analysis.network import STRATA
 
+POWERS = ("log_aadt", "log_km")
 _NEVER = -200.0  # stands in for log 0: the rate is nil, and arithmetic stays finite
 _REDUNDANT_BELOW = 1e-11  # share of a column's sum of squares that earlier columns leave
 
@@ -62,11 +63,11 @@ class Term(NamedTuple):
             return [(self, 1.0)]
         constant = self._replace(variable=None, origin=0)
         if self.variable == "log_exposure":
-            powers = [(self._replace(variable=name), 1.0) for name in ("log_aadt", "log_km")]
+            powers = [(self._replace(variable=name), 1.0) for name in POWERS]
             return [*powers, (constant, LOG_EXPOSURE_UNIT)]
         if self.variable and is_uniform(block.columns[self.variable]):
             return [(constant, block[self.variable][0] - self.origin)]
-        if self.origin and self.variable in ("log_aadt", "log_km"):
+        if self.origin and self.variable in POWERS:
             return [(self._replace(origin=0), 1.0), (constant, -self.origin)]
         return [(self, 1.0)]
 
@@ -78,6 +79,17 @@ class Term(NamedTuple):
         if self.level not in present:
             return None
         return self._replace(factor=None, level=None) if len(present) == 1 else self
+
+
+class Limit(NamedTuple):
+    """A weighted sum of a design's coefficients that may not go below `floor`."""
+
+    variable: str  # whose exponent it protects
+    weights: tuple[float, ...]
+    floor: float
+
+    def room(self, theta: Array) -> float:
+        return float(np.dot(self.weights, theta[: len(self.weights)]) - self.floor)
 
 
 INTERCEPT = Term()
@@ -108,6 +120,7 @@ class Design:
     empty: Offset = ()  # levels without a collision, which have no finite coefficient
     redundant: tuple[Term, ...] = ()
     separating: tuple[Term, ...] = ()  # covariates left out because they have no finite coefficient either
+    limits: tuple[Limit, ...] = ()
 
     @classmethod
     def of(cls, frame: Frame, names: Iterable[str], offset: Offset = ()) -> Design:

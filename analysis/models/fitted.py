@@ -17,6 +17,7 @@ from analysis.frame import Array, Frame, run_starts
 from analysis.models.clusters import FEWEST_CLUSTERS, Z95, Spread
 from analysis.models.design import INTERCEPT, Design, Offset, Term
 from analysis.models.likelihoods import ALPHA, PI, Family
+from analysis.models.rising import as_matrix, held
 from analysis.models.sandwich import Errors, inverse, sandwich
 from analysis.models.solver import Evaluation, Maximum, localise
 
@@ -68,6 +69,11 @@ class Model(ABC):
     @property
     def aic(self) -> float:
         return 2 * self.parameter_count - 2 * self.log_likelihood
+
+    def total(self, frame: Frame, work: Callable[[Evaluation], Any]) -> list[Any]:
+        """Term-by-term sums, over every block of `frame`, of the tuples that `work` returns."""
+        first, *others = (fit.total(part, work) for fit, part, _ in self.parts(frame))
+        return [sum(rest, one) for one, *rest in zip(first, *others, strict=True)]
 
     def rowwise(self, frame: Frame, quantity: Callable[[Evaluation], Array]) -> Array:
         """One number for each row of `frame`."""
@@ -164,6 +170,15 @@ class Fit(Model):
         if not self.converged:
             return np.full_like(information, np.nan)
         return inverse(information)
+
+    @property
+    def free_covariance(self) -> Array:
+        """Without the directions in which a limit holds the estimates, since the data cannot move them there."""
+        if not self.converged or not (limits := held(self.designs[0], self.maximum.theta)):
+            return self.covariance
+        weights = as_matrix(limits, len(self.terms))
+        across = weights @ self.covariance
+        return self.covariance - across.T @ np.linalg.pinv(across @ weights.T, rcond=1e-10, hermitian=True) @ across
 
     @cached_property
     def errors(self) -> Errors:

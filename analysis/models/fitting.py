@@ -24,6 +24,7 @@ from analysis.models.likelihoods import (
     boundary_score,
 )
 from analysis.models.means import FIXED_OFFSET, can_stand_alone, mean_design
+from analysis.models.rising import rising
 from analysis.models.solver import Evaluation, maximise
 
 
@@ -52,6 +53,8 @@ class Fits:
     def __init__(self, frame: Frame, mean: str | Design = FIXED_OFFSET) -> None:
         self.frame, self._asked = frame, mean
         self.design = (mean_design(frame, mean) if isinstance(mean, str) else mean).without_redundant(frame)
+        if isinstance(mean, str):
+            self.design = rising(self.design, frame)
         self._fits: dict[str, Fit] = {}
         self._by_class: ByClass | None = None
 

@@ -12,6 +12,7 @@ from analysis import parallel
 from analysis.frame import Array, Frame
 from analysis.models.design import Design, Local
 from analysis.models.likelihoods import Family
+from analysis.models.rising import within_limits
 
 TOLERANCE = 1e-8  # on gᵀH⁻¹g: the estimates are then within 0.0001 standard errors of the maximum
 # Over very many rows the likelihood is so nearly quadratic that the last step lands as close from further off.
@@ -143,7 +144,7 @@ def _newton(family: Family, designs: Sequence[Design], frame: Frame, theta: Arra
     value, gradient, information = sums(theta)
     passes, iterations, previous = 1, 0, np.inf
     while True:
-        step, decrement, curvature = _direction(gradient, information)
+        step, decrement, curvature = _direction(gradient, information, designs[0], theta)
         # Under a loose tolerance, a flat likelihood needs further steps to show its collapse.
         if not decrement >= TOLERANCE or decrement < min(tolerance, previous / 10) or passes >= _MAX_PASSES:
             break
@@ -167,11 +168,12 @@ def _newton(family: Family, designs: Sequence[Design], frame: Frame, theta: Arra
     return Maximum(theta, float(value), information, report)
 
 
-def _direction(gradient: Array, information: Array) -> tuple[Array, float, float]:
-    """Newton's step, turned uphill where the likelihood is not concave; its decrement; least curvature."""
+def _direction(gradient: Array, information: Array, mean: Design, theta: Array) -> tuple[Array, float, float]:
+    """Newton's step, turned uphill and kept within the mean's limits; its decrement; and the least curvature."""
     if not (np.isfinite(gradient).all() and np.isfinite(information).all()):
         return gradient, np.nan, np.nan
     scale = np.sqrt(np.abs(information.diagonal())).clip(1e-150)
     curvatures, axes = np.linalg.eigh(information / np.outer(scale, scale))
-    step = axes @ (axes.T @ (gradient / scale) / np.abs(curvatures).clip(_SINGULAR_BELOW)) / scale
-    return step, float(gradient @ step), float(curvatures.min(initial=1))
+    root = axes / scale[:, None] / np.sqrt(np.abs(curvatures).clip(_SINGULAR_BELOW))
+    step = within_limits(mean, theta, root @ (root.T @ gradient), root)
+    return step, max(float(gradient @ step), 0.0), float(curvatures.min(initial=1))
