@@ -73,6 +73,7 @@ directions: {rose: rose, fell: fell}
 # How a sheet words a value of a described column. Any other reads: had “Dark” under Light.
 patterns:
   Cycle: {Y: involved a cyclist}
+  Cyclist: {"Yes": involved a cyclist, Y: involved a cyclist}
   Ped: {Y: involved a pedestrian}
   TWMV: {Y: involved a motorcycle}
   Light: {Dark: were in the dark}

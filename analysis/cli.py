@@ -89,8 +89,10 @@ def _simulate(arguments: argparse.Namespace) -> None:
 def _init(arguments: argparse.Namespace) -> None:
     from analysis.project import init
 
+    kept = (arguments.folder / "analysis.yml").exists()
     open_questions = init(arguments.folder, arguments.data, arguments.crashes)
-    print(f"Made a project in {arguments.folder}. Check {arguments.folder / 'analysis.yml'}.")
+    settings = f"{'It keeps' if kept else 'Check'} {arguments.folder / 'analysis.yml'}."
+    print(f"Made a project in {arguments.folder}. {settings}")
     if open_questions:
         print("Fill in what the headers do not tell:", *open_questions, sep="\n  ")
     print("Then run `quarto render` in that folder.")
