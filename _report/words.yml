@@ -119,5 +119,7 @@ unavailable:
   no_positions: Supply `route`, `from` and `to` columns to rank sliding windows.
   no_lines: Supply the links' lines, in the data or under `geometry`, to see a map.
   no_excess: No link has an excess, so none is listed.
+  few_years: A comparison of before and after needs three or more years of data, by link.
+  few_untreated: Too few untreated links have collisions to compare sites with.
   no_rows: There is nothing to tabulate.
   withheld: Results for single links are kept off this report (`publish_links` is false).

@@ -15,6 +15,7 @@ ANALYSES = {
     "exposure-scaling": "estimate how collisions grow with traffic and length",
     "model-checks": "compare count families on held-out links",
     "network-screening": "rank links by their empirical Bayes excess",
+    "evaluation": "estimate what past schemes did, and test the method on untreated sites",
 }
 
 
@@ -33,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("folder", type=Path, metavar="DIR")
     command.add_argument("--scale", type=float, default=0.1, help="1 is 21.7M rows (default: 0.1)")
     command.add_argument("--seed", type=int, default=1, metavar="N")
+    command.add_argument("--records", action="store_true", help="a small county with crash records and schemes")
     command.set_defaults(run=_simulate)
     command = commands.add_parser("init", help="make an editable Quarto project")
     command.add_argument("folder", type=Path, metavar="DIR")
@@ -79,8 +81,14 @@ def _upgrade(arguments: argparse.Namespace) -> None:
 
 
 def _simulate(arguments: argparse.Namespace) -> None:
+    from analysis.county import simulate_county
     from analysis.simulate import simulate
 
+    if arguments.records:
+        records = simulate_county(arguments.folder, arguments.seed)
+        print(f"Wrote a simulated county with {records:,} crash records to {arguments.folder}")
+        print(f"To see its report, run `crashfreq init {arguments.folder}`, then `quarto render` in that folder.")
+        return
     print(f"Simulating a network at scale {arguments.scale:g}", file=sys.stderr)
     rows = simulate(arguments.folder, arguments.scale, arguments.seed)
     print(f"Wrote {rows:,} simulated link-years to {arguments.folder}")

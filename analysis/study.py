@@ -15,6 +15,7 @@ from analysis import cache, fingerprint, parallel
 from analysis.diagnostics import comparison, counts, cure, demonstrations, exposure, performance, ranking, zeros
 from analysis.diagnostics.backtest import Backtest, backtest
 from analysis.diagnostics.calibration import binned
+from analysis.diagnostics.evaluation import Evaluation, evaluate
 from analysis.diagnostics.maps import Map, network_map, well_known_binary
 from analysis.diagnostics.screening import Estimates
 from analysis.diagnostics.severity import Severity, ksi_by_speed
@@ -360,3 +361,9 @@ class Study:
     def backtest(self) -> Backtest:
         model, places = (self.mean(), self.family()), (self.network.positions(), self.window)
         return backtest(self.frame, self.account().years, *model, *places)
+
+    # Past schemes
+
+    @cached("Comparing sites before and after")
+    def evaluation(self) -> Evaluation:
+        return evaluate(self.network, self.frame, self.model(), self.mean(), self.family(), self.settings)

@@ -129,6 +129,14 @@ TABLES = {
         "windows_backtest": Supporting(lambda s: s.backtest().windows, "ranking sites length excess excess_se"),
         "screening": Supporting(lambda s: s.ranked_links().table, _RANKS),  # last, since it is the largest
     },
+    "evaluation": {
+        "evaluation": Supporting(
+            lambda s: s.evaluation().table, "group method sites before after expected_after cmf lower upper"
+        ),
+        "evaluation_ksi": Supporting(lambda s: s.evaluation().ksi, "group method"),
+        "evaluation_placebo": Supporting(lambda s: s.evaluation().placebo, "outcome method bias coverage"),
+        "schemes": Supporting(lambda s: s.evaluation().schemes, "row site status"),
+    },
 }
 # A site offers what its pages show. Fitting every family under two more means would double its time.
 ON_THE_SITE = {

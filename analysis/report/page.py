@@ -13,7 +13,7 @@ from analysis.report.prose import Prose
 from analysis.report.text import Note
 from analysis.study import Study
 
-_LINK_LEVEL = ("screening", "windows", "excluded_rows")
+_LINK_LEVEL = ("screening", "windows", "excluded_rows", "schemes")
 
 
 def start(study: Study) -> Prose:
