@@ -147,7 +147,9 @@ def intercepts(study: Study, groups: pd.DataFrame) -> Figure:
         part = part.nlargest(9, "collisions").sort_values("unit_intercept", ascending=False)
         for at, row in enumerate(part.itertuples()):
             errors = {"xerr": Z95 * row.beta_se, "yerr": Z95 * row.unit_intercept_se}
-            ax.errorbar(row.beta, row.unit_intercept, **errors, fmt="osD^v"[at % 5], color=SERIES[at % 4][0], ms=6, lw=1)
+            ax.errorbar(
+                row.beta, row.unit_intercept, **errors, fmt="osD^v"[at % 5], color=SERIES[at % 4][0], ms=6, lw=1
+            )
         names = [f" {short(name, 20)}" for name in part.name]
         ax.legend(ax.containers, names, loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.2)
         ax.axvline(1, color=GREY, lw=1)

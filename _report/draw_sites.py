@@ -22,7 +22,9 @@ _ROAD = "#7B858F"
 def _sheet(study: Study, count: int) -> tuple[Figure, list[Axes]]:
     figure, axes = panels(study, count, 1.75)
     figure.set_layout_engine("none")
-    figure.subplots_adjust(left=0.02, right=0.98, bottom=0.2, top=0.76 if study.account().simulated else 0.85, wspace=0.1)
+    top = 0.76 if study.account().simulated else 0.85
+    for at, ax in enumerate(axes):
+        ax.set_position((0.02 + 0.5 * at if count > 1 else 0.15, 0.2, 0.46 if count > 1 else 0.7, top - 0.2))
     return figure, axes
 
 

@@ -167,8 +167,6 @@ unavailable:
   no_spots: No circle holds five collisions, so there is no spot.
   no_descriptions: The crash records do not describe their collisions.
   no_excess: No link has an excess, so none is listed.
-  few_years: A comparison of before and after needs three or more years of data, by link.
-  few_untreated: Too few untreated links have collisions to compare sites with.
   no_rows: There is nothing to tabulate.
   withheld: Results for single links and places are kept off this report.
 

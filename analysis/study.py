@@ -13,8 +13,19 @@ import numpy as np
 import pandas as pd
 
 from analysis import fingerprint, parallel
-from analysis.diagnostics import comparison, counts, cure, demonstrations, exposure, function, maps, overview, prediction
-from analysis.diagnostics import ranking, zeros
+from analysis.diagnostics import (
+    comparison,
+    counts,
+    cure,
+    demonstrations,
+    exposure,
+    function,
+    maps,
+    overview,
+    prediction,
+    ranking,
+    zeros,
+)
 from analysis.diagnostics.backtest import Backtest, backtest
 from analysis.diagnostics.calibration import binned
 from analysis.diagnostics.evaluation import Evaluation, evaluate
@@ -34,7 +45,7 @@ from analysis.models.design import Design
 from analysis.models.fitted import Model
 from analysis.models.fitting import Fits, FitsByMean
 from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS, with_speed_bands
-from analysis.network import Account, Network
+from analysis.network import Account, Network, load
 from analysis.sample import random_rows
 from analysis.settings import KM_PER_UNIT, load_settings, parse_settings, portable, stage2_folder, with_data
 from analysis.steps import ON_THE_SITE, Steps, cached
@@ -100,8 +111,6 @@ class Study(Steps):
 
     @cached_property
     def network(self) -> Network:
-        from analysis.data.load import load
-
         network = load(self.settings, self._table)
         self.run.confirm_unchanged()
         if not self.settings.allow_no_zeros:
@@ -194,7 +203,9 @@ class Study(Steps):
         fits = FitsByMean(random_rows(self.frame, self.settings.sample, self.seed)) if self.is_sampled else self._fits
         result = zeros.calibrate_zeros(fits, self.seed)
         if not self.is_sampled:
-            self._zero_checks |= {fit.log_likelihood: fit.zeros for each in result.fits.values() for fit in each.values()}
+            self._zero_checks |= {
+                fit.log_likelihood: fit.zeros for each in result.fits.values() for fit in each.values()
+            }
         return result
 
     @cached("Testing the fixed offset")
@@ -249,7 +260,9 @@ class Study(Steps):
             return self.recommended_mean()
         distinct = self.means().scores.index
         if chosen not in distinct or not self.fits(chosen)["nb"].converged:
-            raise InputError(f"The setting 'mean' is {chosen}, which these data cannot support. They allow: {', '.join(distinct)}.")
+            raise InputError(
+                f"The setting 'mean' is {chosen}, which these data cannot support. They allow: {', '.join(distinct)}."
+            )
         return chosen
 
     def _zero_check(self, mean: str, family: str) -> zeros.ZeroCheck:
@@ -293,7 +306,7 @@ class Study(Steps):
 
     def predict(self, rows: pd.DataFrame | str | Path) -> pd.DataFrame:
         """New rows in the data's own columns, with `predicted`, `lower`, `upper` and `outside_range` added."""
-        new, given, flags = self.network.new_rows(Path(rows) if isinstance(rows, str) else rows, self.settings)
+        new, given, flags = self.network.new_rows(rows, self.settings)
         found = prediction.predict(self.model(), self.frame, new, flags).set_axis(given.index)
         return pd.concat([given.rename(columns={name: f"{name} (given)" for name in found}), found], axis=1)
 
@@ -399,13 +412,17 @@ class Study(Steps):
     def example(self) -> function.Example:
         at = function.typical_link(self.frame, self.model().predicted_by_link(self.frame))
         rows = self.frame.take(self.frame["link"] == self.frame.links[at])
-        return function.example(self.model(), rows, self._ranking.table(np.array([at])), self.equations(), self.km_per_unit)
+        return function.example(
+            self.model(), rows, self._ranking.table(np.array([at])), self.equations(), self.km_per_unit
+        )
 
     @cached("Sliding windows along the routes")
     def windows(self) -> pd.DataFrame:
         if self._segments is None:
             raise Unavailable("no_positions")
-        return rank_windows(self._segments, *self._ranking.on_segments(per_row=len(self._segments.link) == len(self.frame)))
+        return rank_windows(
+            self._segments, *self._ranking.on_segments(per_row=len(self._segments.link) == len(self.frame))
+        )
 
     @cached("Correlating neighbours")
     def neighbours(self) -> pd.DataFrame:

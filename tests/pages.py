@@ -2,10 +2,13 @@
 
 import ast
 import re
+from contextlib import nullcontext
+from unittest import mock
 
 from conftest import REPOSITORY
 
 from analysis import Unavailable
+from analysis.report.style import Drawing
 from analysis.report.text import Note
 
 PAGES = sorted(REPOSITORY.glob("*.qmd"))
@@ -14,7 +17,8 @@ _CODE = re.compile(r"(?s)```\{python\}\n(.*?)```|`\{python\} (.*?)`")
 
 def run(page, study, figures=True):
     """The page's Markdown with results in place of code, and its figures by label."""
-    scope, drawn = {"given": study}, {}
+    displayed, drawn = [], {}
+    scope = {"given": study, "display": displayed.append}
 
     def result(found):
         cell, expression = found.groups()
@@ -25,6 +29,7 @@ def run(page, study, figures=True):
             return ""
         body = ast.parse(cell.replace("Study()", "given")).body
         last = body.pop().value if isinstance(body[-1], ast.Expr) else ast.Constant("", lineno=1, col_offset=0)
+        displayed.clear()
         try:
             exec(compile(ast.Module(body, []), page.name, "exec"), scope)
             value = eval(compile(ast.Expression(last), page.name, "eval"), scope)
@@ -33,9 +38,15 @@ def run(page, study, figures=True):
         if label and not isinstance(value, Note):
             drawn[label[1]] = value
             return ""
-        return value
+        drawn.update({f"sheet-{len(drawn) + at}": part for at, part in enumerate(displayed) if type(part) is Drawing})
+        return "\n\n".join([*(part for part in displayed if type(part) is not Drawing), value])
 
-    return _CODE.sub(result, page.read_text()), drawn
+    with nullcontext() if figures else mock.patch.multiple("_report.draw_sites", link=_undrawn, spot=_undrawn):
+        return _CODE.sub(result, page.read_text()), drawn
+
+
+def _undrawn(*_):
+    return ""
 
 
 def text(study, name="*"):

@@ -93,10 +93,10 @@ def test_ksi_shares_count_only_rows_with_a_limit_and_a_severity():
 
 def test_missing_columns_are_named():
     study = networks.study(networks.table().drop(columns=["speed_limit", "road_class"]))
-    with pytest.raises(Unavailable, match="speed_limit"):
+    with pytest.raises(Unavailable, match="speed limit"):
         study.severity()
-    assert "Supply a `road_class` column" in networks.say(study).exposure.by_group("road_class")
-    assert "Supply a `road_class` column" in networks.say(study).exposure.motorways()
+    assert "do not give the road class" in networks.say(study).exposure.by_group("road_class")
+    assert {"road_class", "speed_limit"} <= set(study.advice())
 
 
 @pytest.mark.parametrize("most_rows", [400_000, 1500])

@@ -7,11 +7,11 @@ import networks
 import numpy as np
 import pandas as pd
 import pytest
+from analysis.diagnostics.performance import predict
 
 from analysis import InputError, fit
 from analysis.cli import main
 from analysis.data.new_rows import read_new_rows
-from analysis.diagnostics.performance import predict
 
 
 def with_covariates(rows):

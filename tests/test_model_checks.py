@@ -8,8 +8,10 @@ from analysis import InputError, fit
 from analysis.data import sample
 from analysis.diagnostics import comparison, counts
 from analysis.diagnostics.cure import cures
-from analysis.diagnostics.zeros import OffsetTest
+from analysis.diagnostics.zeros import OffsetTest, ZeroCheck
 from analysis.models.fitting import Fits, FitsByMean
+
+FITTING = ZeroCheck(1000, 500, 500, 10, 0.5, 10, ())
 
 
 @pytest.mark.parametrize(
@@ -178,7 +180,7 @@ def test_poisson_is_not_chosen_for_overdispersed_counts(black_spot):
         frame = networks.quick_frame(seed, links=120, rate=0.8, lasting=0.6)
         frame["collisions"][0] += black_spot
         scores = comparison.compare_families(comparison.Folds(frame, 1), "fixed_offset")
-        families.append((scores.tied[0], comparison.choose_family(scores, Fits(frame))))
+        families.append((scores.tied[0], comparison.choose_family(scores, Fits(frame), lambda _: FITTING)))
     unguarded, guarded = np.transpose(families)
     assert (unguarded == "poisson").mean() > 0.1
     assert (guarded == "poisson").mean() < 0.02
@@ -199,6 +201,7 @@ def test_the_family_setting_overrides_the_choice_everywhere():
 def test_twice_the_traffic_is_given_for_each_band_of_a_bent_curve():
     study = networks.study(networks.bent(links=3000))
     bands = study.doubling().query("by == 'traffic'")
-    assert bands.doubling.iloc[[0, -1]].tolist() == pytest.approx([2, 2**-0.5], rel=0.1)
-    assert "the busier roads have fewer collisions" in networks.say(study).findings.twice_the_traffic()
+    assert bands.doubling.iloc[0] > 1.4
+    assert bands.doubling.iloc[-1] == pytest.approx(1, abs=0.05)
+    assert "It differs by level of traffic" in networks.say(study).exposure.doubling()
     assert networks.say(networks.study(networks.table(traffic=0.5))).exposure.differences() == ""

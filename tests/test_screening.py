@@ -79,14 +79,34 @@ def test_the_backtest_shows_regression_to_the_mean_and_that_empirical_bayes_allo
     count = top.loc["count"]
     assert count.earlier - count.later > 5 * count.later_se
     assert abs(count.forecast - count.later) < 2.5 * count.later_se
-    assert "a fall" in networks.say(study).screening.regression()
+    assert top.excess_lead["raw_excess"] > -2 * top.excess_lead_se["raw_excess"]
+
+
+def test_the_backtest_leaves_out_links_whose_extent_changed():
+    rows = networks.table(years=4, lasting=1)
+    rows.loc[(rows.link <= 30) & (rows.year == 2015), "length"] *= 2
+    assert networks.study(rows).backtest().links == 370
+
+
+@pytest.mark.parametrize("drift", [0, 0.1])
+def test_drift_is_measured_and_restores_the_coverage_of_the_top_sites(drift):
+    rows, rng = networks.table(links=6000, years=4, rate=3, lasting=0.5), np.random.default_rng(0)
+    change = rng.gamma(1 / max(drift, 1e-9), max(drift, 1e-9), 6001)[rows.link]
+    rows = rows.assign(collisions=rng.poisson(rows.truth * np.where(rows.year > 2013, change, 1))).drop(columns="fatal")
+    study = networks.study(rows)
+    result, first = study.backtest(), study.screening().top.iloc[0]
+    assert result.drift == pytest.approx(drift, abs=0.02)
+    assert result.coverage[1] == pytest.approx(0.95, abs=0.03)
+    assert (result.coverage[0] < 0.8) == (first.sd_with_drift > 3 * first.sd) == (drift > 0)
 
 
 def test_later_counts_do_not_change_which_links_are_chosen():
     rows = networks.table(links=1000, years=4, lasting=1).drop(columns=["fatal", "serious"])
     changed = rows.assign(collisions=np.where(rows.year > 2013, rows.collisions[::-1], rows.collisions))
     years = (2012, 2013, 2014, 2015)
-    before, after = (backtest(networks.frame_of(table), years, "bands", "nb", None, 0.5) for table in (rows, changed))
+    before, after = (
+        backtest(networks.frame_of(table), years, "bands", "nb", None, None, np.array([])) for table in (rows, changed)
+    )
     assert (before.earlier, before.later) == ((2012, 2013), (2014, 2015))
     assert before.table.km.equals(after.table.km)
     assert (before.table.later != after.table.later).all()
@@ -119,7 +139,7 @@ def test_only_dispersion_that_lasts_makes_an_excess(truth, share):
 def test_a_handful_of_top_links_gives_no_interval_and_no_finding():
     study = networks.study(networks.table(links=180, years=4, rate=3, lasting=1))
     assert study.backtest().table.later_se.isna().all()
-    assert networks.say(study).screening.regression() == ""
+    assert "too few data to tell" in networks.say(study).findings.later()
     assert "too few to compare" in networks.say(study).screening.contest("later")
 
 

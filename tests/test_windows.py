@@ -2,9 +2,10 @@ import networks
 import numpy as np
 import pandas as pd
 import pytest
+import towns
 
 from analysis import Unavailable
-from analysis.diagnostics.windows import Segments, rank_windows
+from analysis.diagnostics.windows import Record, Segments, rank_windows
 
 
 def random_segments(seed):
@@ -23,7 +24,7 @@ def naive_sum(rows, route, start, end):
 @pytest.mark.parametrize("seed", range(10))
 def test_windows_match_a_naive_sum_do_not_overlap_and_start_with_the_best(seed):
     rows = random_segments(seed)
-    found = rank_windows(Segments(rows, 0.5), {"excess": rows.excess.to_numpy()})
+    found = rank_windows(Segments(rows, 0.5), Record(rows.excess.to_numpy(), np.zeros(60), np.ones(60)), np.ones(60))
     naive = [naive_sum(rows, *window) for window in found[["route", "from", "to"]].to_numpy()]
     assert found.excess.tolist() == pytest.approx(naive, abs=1e-5)
     assert found.excess.is_monotonic_decreasing
@@ -61,5 +62,26 @@ def test_windows_beat_links_on_later_years_when_risk_is_spread_over_short_segmen
 
 
 def test_without_positions_there_are_no_windows():
-    with pytest.raises(Unavailable, match="`route`, `from` and `to`"):
+    with pytest.raises(Unavailable, match="positions along routes"):
         networks.study(networks.table(lasting=1)).windows()
+
+
+def test_windows_count_records_where_they_lie():
+    rows = towns.roads()
+    table = towns.records(rows)
+    cluster = table.sample(90, random_state=0).assign(route="A3", position=np.linspace(4.8, 5.15, 90).round(2))
+    at_the_end = cluster[:60].assign(route="A5", position=10.0)
+    table = pd.concat([table, cluster, at_the_end]).assign(id=lambda all: range(len(all)))
+    found = towns.study(rows, table, by="position").windows().head(30)
+    assert (found.route[0], found["from"][0] <= 4.8, found["to"][0] > 5.15) == ("A3", True, True)
+    for route, start, end, observed in found[["route", "from", "to", "observed"]].to_numpy():
+        own = table.position[table.route == route]
+        assert observed == ((own >= start) & ((own < end) | (end == 10))).sum()
+
+
+def test_the_later_excess_of_windows_is_for_a_year_whatever_a_row_covers():
+    rows = networks.placed(networks.table(links=2000, years=2, rate=2, lasting=1).assign(length=0.2))
+    yearly = networks.study(rows).backtest()
+    biennial = networks.study(rows.assign(year=2 * rows.year - 2012), years_per_row=2).backtest()
+    assert biennial.windows.excess.to_numpy() == pytest.approx(yearly.windows.excess / 2, rel=1e-3)
+    assert biennial.table.excess.to_numpy() == pytest.approx(yearly.table.excess / 2, rel=1e-3)

@@ -61,7 +61,13 @@ class Backtest:
 
 
 def backtest(
-    frame: Frame, years: tuple[int, ...], mean: str, family: str, segments: Segments | None, costs: Costs | None, treated: Array
+    frame: Frame,
+    years: tuple[int, ...],
+    mean: str,
+    family: str,
+    segments: Segments | None,
+    costs: Costs | None,
+    treated: Array,
 ) -> Backtest:
     """Fit one model to the first half of the years, rank by it, and see what the top sites had in the rest."""
     if len(years) < 2:
@@ -75,7 +81,9 @@ def backtest(
     after = np.hstack([_later_sums(block, earlier[-1]) for block in frame.blocks])
     windows, ranked = pd.DataFrame(), bool((estimates.main.excess > 0).any())
     if (estimates.weight < 1).any() and segments is not None:
-        records = _window_records(model, frame, estimates, is_earlier, later, after[0], len(segments.link) == len(frame))
+        records = _window_records(
+            model, frame, estimates, is_earlier, later, after[0], len(segments.link) == len(frame)
+        )
         del model  # it holds a copy of half the rows
         windows = _window_contest(frame, segments, *records)
 
@@ -171,7 +179,9 @@ def _outcomes(contest: _Contest, scores: dict[str, Array], share: float, champio
     links, later = contest.links.take(used), contest.later[used]
     chosen = {name: weights[used] for name, weights in chosen.items()}
     # Forecasts move with the whole network, so that a trend is not taken for regression to the mean.
-    earlier, forecast, model = contest.trend * np.array([contest.earlier[used], contest.expected[used], contest.predicted[used]])
+    earlier, forecast, model = contest.trend * np.array(
+        [contest.earlier[used], contest.expected[used], contest.predicted[used]]
+    )
 
     def error(weights: Array) -> float:
         """Clustered, and at least the Poisson noise of the forecast."""
@@ -205,7 +215,13 @@ def _drift(contest: _Contest) -> tuple[float, tuple[float, float]]:
 
 
 def _window_records(
-    model: Model, frame: Frame, estimates: Estimates, is_earlier: Array, later: tuple[int, ...], later_years: Array, per_row: bool
+    model: Model,
+    frame: Frame,
+    estimates: Estimates,
+    is_earlier: Array,
+    later: tuple[int, ...],
+    later_years: Array,
+    per_row: bool,
 ) -> tuple[Record, Record]:
     """For each row or link: its earlier record, and its later one for a year, with predictions scaled to the total."""
     trust, is_later = np.zeros(frame.link_count), frame["year"] >= later[0]

@@ -77,13 +77,21 @@ class Folds:
         best, baseline = log_scores[totals.round(6).idxmax()].to_numpy(), log_scores.iloc[:, 0].to_numpy()
         rows = {}
         for name, ((scores, deviances), errors) in scored.items():
-            row = dict(zip(("held_out_log_score", "bias", "mad", "mspe"), [totals[name], *errors] / np.float64(self.rows), strict=True))
+            row = dict(
+                zip(
+                    ("held_out_log_score", "bias", "mad", "mspe"),
+                    [totals[name], *errors] / np.float64(self.rows),
+                    strict=True,
+                )
+            )
             row["predicted_over_observed"] = 1 + ratio(errors[0], self.collisions)
             row["behind_best"], row["behind_best_se"] = total_and_se(self.frame, best - scores, self.links)
             row["gain"], row["gain_se"] = total_and_se(self.frame, scores - baseline, self.links)
             left = deviances.sum() / flat.sum()
             row["deviance_explained"] = 1 - left
-            row["deviance_explained_se"] = total_and_se(self.frame, (deviances - left * flat) / flat.sum(), self.links)[1]
+            row["deviance_explained_se"] = total_and_se(self.frame, (deviances - left * flat) / flat.sum(), self.links)[
+                1
+            ]
             rows[name] = row
         return pd.DataFrame.from_dict(rows, orient="index")
 

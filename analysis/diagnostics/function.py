@@ -44,7 +44,12 @@ class Equation:
     @property
     def inputs(self) -> list[str]:
         """The columns that the mean reads, besides traffic."""
-        names = [LENGTH.name, *self.mean.factor.dropna(), *self.mean.variable.dropna(), *["road_class"] * bool(self.classes)]
+        names = [
+            LENGTH.name,
+            *self.mean.factor.dropna(),
+            *self.mean.variable.dropna(),
+            *["road_class"] * bool(self.classes),
+        ]
         return [name for name in dict.fromkeys(names) if name not in (TRAFFIC.name, "log_years")]
 
     @property

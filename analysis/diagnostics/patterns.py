@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from analysis.diagnostics.screening import source_rows
+from analysis.diagnostics.screening import last_rows, source_rows
 from analysis.errors import Unavailable
 from analysis.frame import Array, Frame
 from analysis.network import Network
@@ -27,11 +27,13 @@ def patterns_of_links(network: Network, judged: Frame, links: Array) -> pd.DataF
     records = network.records[(network.records.link >= 0) & is_judged[network.records.frame_row]]
     site, kinds = records.link.to_numpy(), np.zeros(judged.link_count, int)
     if "road_class" in judged:
-        kinds[judged.links] = judged["road_class"][np.append(judged.link_starts[1:], len(judged)) - 1]
+        kinds[judged.links] = judged["road_class"][last_rows(judged)]
     table = patterns(records, site, kinds[site], links)
     site = table.pop("site").to_numpy(int)
     table.insert(0, "link", network.ids.take(site).to_pandas().to_numpy())
-    return table.assign(place=pd.Index(links).get_indexer(site) + 1).sort_values("place", kind="stable", ignore_index=True)
+    return table.assign(place=pd.Index(links).get_indexer(site) + 1).sort_values(
+        "place", kind="stable", ignore_index=True
+    )
 
 
 def patterns(records: pd.DataFrame, site: Array, kind: Array, shown: Array) -> pd.DataFrame:
@@ -43,7 +45,9 @@ def patterns(records: pd.DataFrame, site: Array, kind: Array, shown: Array) -> p
     for column in records.filter(like=DESCRIBED):
         values = records[column].cat
         known = pd.DataFrame({"site": site, "kind": kind, "code": values.codes.to_numpy()}).query("code >= 0")
-        wanted = [code for code in known.code.value_counts().index[:_MOST_VALUES] if code not in _noes(values.categories)]
+        wanted = [
+            code for code in known.code.value_counts().index[:_MOST_VALUES] if code not in _noes(values.categories)
+        ]
         for _, rows in known.groupby("kind"):
             usual, placed = rows.code.value_counts(normalize=True), rows[rows.site >= 0]
             sites, at = np.unique(placed.site, return_inverse=True)

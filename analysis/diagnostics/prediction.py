@@ -110,7 +110,9 @@ def doubling(model: Model, frame: Frame, design: Design) -> pd.DataFrame:
     parts = [(fit, *fit.total(part, lambda now, fit=fit: sums(fit, now))) for fit, part, _ in model.parts(frame)]  # type: ignore[misc]
     now, doubled = np.sum([totals for _, totals, _ in parts], axis=0).clip(1e-300)
     # The delta method, on the logarithm of the ratio.
-    variance = sum(fit.errors.se(slopes[1] / doubled[:, None] - slopes[0] / now[:, None]) ** 2 for fit, _, slopes in parts)
+    variance = sum(
+        fit.errors.se(slopes[1] / doubled[:, None] - slopes[0] / now[:, None]) ** 2 for fit, _, slopes in parts
+    )
     table = pd.DataFrame(groups, columns=["by", "road_class", "aadt_from", "aadt_to"])
     table["exponent"] = np.log2(doubled / now)
     # A mean that fixes the exponent leaves only rounding here.

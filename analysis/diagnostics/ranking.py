@@ -11,7 +11,7 @@ from scipy import special
 from analysis.diagnostics.dispersion import Dispersion
 from analysis.diagnostics.inference import FEWEST_LINKS, ratio, rests_on_one_year
 from analysis.diagnostics.ksi import has_severity, ksi_and_other
-from analysis.diagnostics.screening import Estimates, Measure, drifting_sd, kept_extent, source_rows
+from analysis.diagnostics.screening import Estimates, Measure, drifting_sd, kept_extent, last_rows, source_rows
 from analysis.diagnostics.windows import Record
 from analysis.errors import Unavailable
 from analysis.frame import Array, Frame
@@ -236,7 +236,7 @@ class Ranking:
         route = self.network.labels(frame.links).get("route")
         if route is None:
             raise Unavailable("no_routes")
-        last = np.append(frame.link_starts[1:], len(frame)) - 1
+        last = last_rows(frame)
         links = pd.DataFrame({"route": route, "observed": main.observed.astype(int), "predicted": main.predicted})
         links["excess"] = main.excess
         year = pd.Series(frame["year"][last] if "year" in frame else np.zeros(len(last)))

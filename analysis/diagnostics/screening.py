@@ -28,6 +28,11 @@ def drifting_sd(expected: Array, sd: Array, drift: float) -> Array:
     return np.sqrt(sd**2 * (1 + drift) + drift * expected**2)
 
 
+def last_rows(frame: Frame) -> Array:
+    """The position of each link's latest row."""
+    return np.concatenate((frame.link_starts[1:], [len(frame)])) - 1
+
+
 def kept_extent(frame: Frame) -> Array:
     """A mask of the frame's links whose length held steady."""
     longest, shortest = (end.reduceat(frame["log_km"], frame.link_starts) for end in (np.maximum, np.minimum))
@@ -43,7 +48,7 @@ def since_works(frame: Frame, works: pd.Series) -> tuple[Frame, Array]:
         return frame, works.index.to_numpy()
     after = np.full(frame.link_count, -1, np.int16)
     after[works.index] = works
-    last_year = np.maximum.reduceat(frame["year"], frame.link_starts)
+    last_year = frame["year"][last_rows(frame)]
     unjudged = frame.links[last_year <= after[frame.links]]
     after[unjudged] = -1
     rows = np.flatnonzero(frame["year"] > after[frame["link"]])
@@ -67,7 +72,7 @@ def link_totals(model: Model, frame: Frame) -> Frame:
         return np.array([rows["collisions"], block.mean, years, km_years, traffic, block.mean**2, squared, squared**2])
 
     observed, predicted, years, km_years, traffic, mean_squares, squares, fourths = model.by_link(frame, values)
-    last = np.concatenate((frame.link_starts[1:], [len(frame)])) - 1
+    last = last_rows(frame)
     columns = {name: frame[name][last] for name in ("link", "road_class", "speed_limit") if name in frame}
     columns |= {"collisions": observed.astype(np.int32), "log_predicted": np.log(predicted)}
     columns |= {"log_km": np.log(km_years / years).round(12), "log_aadt": np.log(traffic / km_years)}

@@ -52,7 +52,9 @@ class Segments:
         if (positions := network.positions()) is None:
             raise Unavailable("no_positions")
         records = network.records
-        return cls(positions, window, records[records.link >= 0] if records is not None and "position" in records else None)
+        return cls(
+            positions, window, records[records.link >= 0] if records is not None and "position" in records else None
+        )
 
     def _placed(self, crashes: pd.DataFrame) -> tuple[Array, Array]:
         """The crashes' places on the axis, in order, and their segments."""
@@ -91,8 +93,12 @@ class Segments:
             step = self.window / 3 * np.ceil(reach / (4 * self.window))
             ends = max(site["from"] - reach, self.first[route]), min(site["to"] + reach, self.last[route])
             start = np.arange(np.floor(ends[0] / step), np.ceil(ends[1] / step)) * step
-            edges = [(start + shift).clip(self.first[route], self.last[route]) + self.origin[route] for shift in (0, step)]
-            found.append(pd.DataFrame({"place": site["place"], "from": start, "step": step, "start": edges[0], "end": edges[1]}))
+            edges = [
+                (start + shift).clip(self.first[route], self.last[route]) + self.origin[route] for shift in (0, step)
+            ]
+            found.append(
+                pd.DataFrame({"place": site["place"], "from": start, "step": step, "start": edges[0], "end": edges[1]})
+            )
         if not found:
             raise Unavailable("no_positions")
         table = pd.concat(found, ignore_index=True)
