@@ -40,7 +40,7 @@ class Steps:
 def cached(doing: str, bulky: bool = False) -> Callable[[Step[Arguments, Result]], Step[Arguments, Result]]:
     """Keep a step's result, or its reason for having none, for as long as the run's id holds.
 
-    A `bulky` result grows with the network. No site shows it, and for a large one it costs more to store than to compute.
+    A `bulky` result grows with the network. No site shows it, and a large one costs more to store than to compute.
     """
 
     def decorate(step: Step[Arguments, Result]) -> Step[Arguments, Result]:

@@ -173,14 +173,6 @@ TABLES = {
         "evaluation_placebo": Supporting(lambda s: s.evaluation().placebo, "outcome method bias coverage"),
         "schemes": Supporting(lambda s: s.evaluation().schemes, "row site status", about_places=True),
     },
-    "evaluation": {
-        "evaluation": Supporting(
-            lambda s: s.evaluation().table, "group method sites before after expected_after cmf lower upper"
-        ),
-        "evaluation_ksi": Supporting(lambda s: s.evaluation().ksi, "group method"),
-        "evaluation_placebo": Supporting(lambda s: s.evaluation().placebo, "outcome method bias coverage"),
-        "schemes": Supporting(lambda s: s.evaluation().schemes, "row site status"),
-    },
 }
 
 

@@ -10,12 +10,14 @@ import pytest
 import towns
 from scipy import optimize, stats
 
-from analysis import InputError, Study, fit, wording
+from analysis import Design, InputError, Study, fit, wording
 from analysis.diagnostics import comparison
 from analysis.diagnostics.zeros import ZeroCheck
 from analysis.models.fitting import Fits
 from analysis.models.means import LADDER
 from analysis.report import prose
+from analysis.diagnostics.prediction import doubling
+from analysis.sample import splits
 
 
 def mixed(seed=0):
@@ -58,7 +60,7 @@ def test_the_limited_fit_is_the_best_that_does_not_fall():
     )
     assert fits["poisson"].converged
     assert fits["poisson"].log_likelihood == pytest.approx(-theirs.fun * len(frame), abs=0.01)
-    free = fit(frame, "poisson", fits.design.__class__(fits.design.terms, fits.design.offset))
+    free = fit(frame, "poisson", Design(fits.design.terms, fits.design.offset))
     assert free.log_likelihood > fits["poisson"].log_likelihood + 5
 
 
@@ -92,8 +94,6 @@ def test_the_printed_doubling_is_that_of_predict(family):
 
 
 def test_the_interval_of_the_doubling_covers_the_truth():
-    from analysis.diagnostics.prediction import doubling
-
     covered = []
     for seed in range(150):
         fits = Fits(networks.quick_frame(seed, lasting=0.5, traffic=0.7), "bands")
@@ -169,8 +169,6 @@ def test_shuffled_traffic_and_length_explain_nothing():
 
 
 def test_skill_matches_a_naive_calculation():
-    from analysis.sample import splits
-
     study, ours, flat = networks.study(networks.table(rate=2, lasting=0.5)), 0, 0
     for train, test in splits(study.frame, 1):
         y, best = test["collisions"], stats.poisson.logpmf(test["collisions"], test["collisions"]).sum()

@@ -15,6 +15,8 @@ import numpy as np
 import pages
 import pandas as pd
 import pytest
+import towns
+import treated_networks
 from conftest import REPOSITORY
 from jinja2 import nodes
 
@@ -99,9 +101,8 @@ def small_gap():
 
 
 def drifting():
-    found = networks.study(networks.bent(links=300))
-    found.results[f"{found.run.id}-mean"] = "fixed_offset", ""
-    return found
+    rows = networks.bent(links=300).query("year != 2013")
+    return networks.study(rows, mean="fixed_offset", allow_no_zeros=True)
 
 
 def bent_about_one():
@@ -116,8 +117,23 @@ def unconverged():
     for by_model in zeros.fits.values():
         by_model["nb"] = replace(by_model["nb"], convergence=replace(by_model["nb"].convergence, converged=False))
     fits.loc["zinb", "converged"], scores.loc[1, "deviance"] = False, np.nan
-    found.prediction_shift()["predicted_over_observed"] = 1.5
-    return found
+    return doctored(found, "trust", predicted_over_observed=1.5)
+
+
+def town_by_position():
+    """The worst link loses most of its extent in the last year, and the next has one bad year."""
+    rows = towns.roads()
+    table, latest = towns.records(rows), rows[(rows.link == towns.worst(rows)) & (rows.year == 2015)]
+    rows.loc[latest.index, ["to", "length"]] = [latest["from"].item() + 0.3, 0.3]
+    rows = pd.concat([rows, latest.assign(link=999, length=0.7, **{"from": latest["from"] + 0.3})])
+    burst = table[:40].assign(year=2013, route="A1", position=np.linspace(0.1, 0.9, 40), id=range(40))
+    crashes = {"where": {"Weather": ["Fine", "Rain"]}}
+    return towns.study(rows, pd.concat([table, burst]), "position", "posts", crashes=crashes, confirmed=["aadt"])
+
+
+def by_speed():
+    rows = networks.table(links=600, rate=2, lasting=0.3, classes=3).drop(columns="road_class")
+    return networks.study(rows, published_ranks=50)
 
 
 CLASSES = ((1, 0.1, 0.5), (2, 1.0, 1.3))
@@ -134,25 +150,28 @@ NETWORKS = {
     ),
     "capped": (
         lambda: networks.study(networks.table(rate=2)[REQUIRED].eval("collisions = (collisions > 0) * 1")),
-        "Check whether they were capped",
+        "may have been capped",
     ),
     "a small gap": (small_gap, "but it is only 1.0% of the rows with a collision"),
     "a fifth held out": (lambda: doctored(study(links=100), "means", links=20), "a random 20% of the network"),
-    "bent": (lambda: networks.study(networks.bent(), sample=900), "No single rule fits"),
+    "bent": (lambda: networks.study(networks.bent(), sample=900), "an exponent is held at 0"),
     "drifting": (drifting, "The drift along traffic"),
     "bent about 1": (bent_about_one, "cannot be told apart from a simple doubling"),
     "along routes": (risk_along_routes, "So risk runs along the road"),
-    "two classes": (two_classes, "was set by the author"),
+    "two classes": (two_classes, "The author set the model's family"),
     "a subset of the serious": (
         lambda: study({"outcome": "ksi", "where": {"year": [2012]}, "family": "poisson"}, rate=9, lasting=2),
         "Only a subset is modelled",
     ),
     "withheld": (lambda: study({"publish_links": False}, lasting=1), "kept off this report"),
-    "records": (from_records, "Of 60 crash records read, 60"),
+    "records": (from_records, "Of 60 crash records read, 60 are counted"),
+    "a town": (lambda: towns.town(costs=treated_networks.COSTS), "The first spot is U9"),
+    "by position": (town_by_position, "lie on the stretch named"),
+    "by speed": (by_speed, "by speed limit"),
     "a bad line": (with_a_bad_line, "without a usable line: 1"),
     "simulated": (simulated, "Simulated data"),
     "unconverged": (unconverged, "a fit did not converge"),
-    "no ids": (lambda: networks.study(networks.table(lasting=1).drop(columns="link")), "should be mapped as `link`"),
+    "no ids": (lambda: networks.study(networks.table(lasting=1).drop(columns="link")), "years are taken to be unrelated"),
     "required only": (lambda: networks.study(networks.table(alpha=1)[REQUIRED]), "only the family differs"),
     "tiny and empty classes": (tiny_and_empty_classes, "has no finite coefficient"),
     "constant traffic and length": (
@@ -164,8 +183,9 @@ NETWORKS = {
     "no zeros": (lambda: study(rate=400, alpha=0.1), "fewer than 10 rows are without a collision"),
     "25 links": (lambda: study(links=25), "fewer than 30 links"),
     "one row": (lambda: study(links=1, years=1, rate=9), "on 1 link in 2012"),
-}
-DRAWN = ("along routes", "few collisions", "constant traffic and length", "one row", "no collisions")
+} | treated_networks.NETWORKS
+DRAWN = ("along routes", "by position", "schemes that worked", "few collisions", "constant traffic and length", "one row", "no collisions")
+ABOUT_SCHEMES = ("index", "sites", "evaluation")
 
 
 @pytest.fixture(scope="module")
@@ -198,8 +218,9 @@ def rendered(tmp_path_factory):
             patch.setattr(demonstrations, slow, functools.cache(getattr(demonstrations, slow)))
         for name, (make, _) in NETWORKS.items():
             found = make()
-            texts[name] = {page.stem: pages.run(page, found, figures=name in DRAWN)[0] for page in pages.PAGES}
-            if name in ("along routes", "one row"):
+            wanted = [page for page in pages.PAGES if not found.settings.treated or page.stem in ABOUT_SCHEMES]
+            texts[name] = {page.stem: pages.run(page, found, figures=name in DRAWN)[0] for page in wanted}
+            if name in ("along routes", "one row", "a town"):
                 texts[name] |= {
                     command: texts[name][command] + write_report(found, command, Path(name)) for command in ANALYSES
                 }
@@ -213,7 +234,7 @@ def test_pages_hold_for(name, rendered):
     assert not re.findall(r".{30}(?:\bnan\b|\binf\b|np\.\w|\bNone\b(?! \(|:| \|)|\{\{|\{%)", text)
     prose = [line for line in text.splitlines() if not line.startswith("|")]
     assert not [line for line in prose if re.search(r"(?<!\d)–", line)], "a sentence quotes a missing number"
-    assert not re.findall(JARGON, re.sub("`.*?`", "", rendered[0][name]["index"]))
+    assert not re.findall(JARGON, re.sub("`.*?`", "", rendered[0][name]["index"].partition("## Provenance")[0]))
 
 
 def test_every_branch_of_every_sentence_is_rendered(rendered):

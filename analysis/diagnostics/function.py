@@ -144,7 +144,7 @@ def example(model: Model, rows: Frame, link: pd.DataFrame, every: list[Equation]
     exponents = equation.mean.estimate
     aadt, length, years = (np.exp(rows[name]) for name in ("log_aadt", "log_km", "log_years"))
     length = length / km_per_unit
-    table = {"year": rows["year"] if "year" in rows else np.nan, "years": years, "aadt": aadt, "length": length}
+    table = {"year": rows.columns.get("year", np.nan), "years": years, "aadt": aadt, "length": length}
     table["power_law"] = years * equation.constant * aadt ** exponents[TRAFFIC.name] * length ** exponents[LENGTH.name]
     table |= {"predicted": fit.predict(rows), "observed": rows["collisions"]}
     factors = {

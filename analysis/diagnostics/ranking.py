@@ -207,7 +207,7 @@ class Ranking:
         rows = frame.take(at)
         named = published.set_index(frame.links[order]).loc[rows["link"], ["place", "rank", "link"]]
         table = named.reset_index(drop=True).assign(
-            year=rows["year"] if "year" in rows else np.nan,
+            year=rows.columns.get("year", np.nan),
             observed=rows["collisions"],
             predicted=self.model.predict(rows),
             aadt=np.exp(rows["log_aadt"]).round(6),
@@ -217,7 +217,7 @@ class Ranking:
             table["ksi"] = ksi_and_other(rows)[0]
         positions = self.network.positions()
         if positions is not None and len(positions) == len(self.network.frame):
-            source = rows["source_row"] if "source_row" in rows else at
+            source = rows.columns.get("source_row", at)
             table[["from", "to"]] = positions[["from", "to"]].to_numpy()[source]
         return table.sort_values(["place", "year"], ignore_index=True)
 

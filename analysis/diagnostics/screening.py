@@ -57,7 +57,7 @@ def since_works(frame: Frame, works: pd.Series) -> tuple[Frame, Array]:
 
 def source_rows(frame: Frame) -> Array | slice:
     """Where the rows of a frame from `since_works` lie in the network's."""
-    return frame["source_row"] if "source_row" in frame else slice(None)
+    return frame.columns.get("source_row", slice(None))
 
 
 def link_totals(model: Model, frame: Frame) -> Frame:
