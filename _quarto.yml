@@ -1,5 +1,6 @@
 # The version of this project's layout. `crashfreq upgrade` reads it.
 crashfreq-format: 2
+quarto-required: ">=1.9"
 
 project:
   type: book
@@ -9,6 +10,7 @@ project:
 
 book:
   title: Crash-frequency methodology
+  # author: Your organisation
   search: true
   page-navigation: true
   chapters:

@@ -47,3 +47,19 @@ function Header(heading)
     return { pandoc.RawBlock("typst", "#heading(level: 2, numbering: none)[Contents]\n#outline(title: none, depth: 1)"), heading }
   end
 end
+
+-- Pandoc leaves these marks live in Typst: headings, lists, dashes, soft hyphens and the like.
+local LIVE = { "^[=/+%-]", "^%d+%.$", "^%.%a", "%-[%-?]", "%.%.%." }
+
+local function as_text(word)
+  for _, mark in ipairs(LIVE) do
+    if word.text:find(mark) then return pandoc.RawInline("typst", (word.text:gsub("[!-/:-@[-`{-~]", "\\%0"))) end
+  end
+end
+
+function Pandoc(document)
+  if in_pdf then
+    document.blocks = document.blocks:walk({ Str = as_text })
+    return document
+  end
+end

@@ -23,12 +23,17 @@ def section_texts(page: Path) -> dict[str, str]:
     return {name: " ".join(re.sub(r"<[^>]*>", "", html).split()) for name, html in sections.items()}
 
 
+def rendered() -> list[Path]:
+    listing = os.environ.get("QUARTO_USE_FILE_FOR_PROJECT_OUTPUT_FILES")
+    names = Path(listing).read_text(encoding="utf-8") if listing else os.environ["QUARTO_PROJECT_OUTPUT_FILES"]
+    return [Path(name).resolve() for name in names.splitlines()]
+
+
 site = Path(os.environ["QUARTO_PROJECT_OUTPUT_DIR"]).resolve()
 index = site / "search.json"
 if index.exists():
     entries = json.loads(index.read_text(encoding="utf-8"))
-    rendered = [Path(name).resolve() for name in os.environ["QUARTO_PROJECT_OUTPUT_FILES"].splitlines()]
-    pages = {page.relative_to(site).as_posix(): section_texts(page) for page in rendered if page.suffix == ".html"}
+    pages = {page.relative_to(site).as_posix(): section_texts(page) for page in rendered() if page.suffix == ".html"}
     for entry in entries:
         name, _, anchor = entry["href"].partition("#")
         if name in pages:

@@ -33,5 +33,7 @@
 }
 #show heading.where(level: 2): it => block(above: 1.4em, below: 0.8em, text(size: 13pt, it))
 
+#let logo = ("large", "medium", "small").map(size => brand-logo.at(size, default: none)).find(found => found != none)
+#if logo != none { block(below: 1.5em, image(logo.path, height: 1.6cm, alt: logo.at("alt", default: none))) }
 #block(below: 1em, text(size: 22pt, weight: "bold")[$title$])
 $for(by-author)$$it.name.literal$$sep$, $endfor$ $date$

@@ -33,7 +33,10 @@ def read(key: str, kind: Any) -> Any:
         return None
     with suppress(OSError):
         os.utime(path)
-    return msgspec.msgpack.decode(stored[4:], type=kind, dec_hook=_decode_table)
+    try:
+        return msgspec.msgpack.decode(stored[4:], type=kind, dec_hook=_decode_table)
+    except msgspec.DecodeError:
+        return None
 
 
 def write(key: str, value: Any) -> None:

@@ -1,51 +1,56 @@
 """What happens before Quarto renders: compute once, and retire what another run left."""
 
+import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
-import psutil
-
-from analysis import cache, files, wording
+from analysis import cache, files, preview, wording
 from analysis.errors import InputError
 from analysis.fingerprint import Run, digest
-from analysis.settings import input_files, load_settings
+from analysis.settings import load_settings
 
+FORMAT = 2  # of the projects that this release makes and renders
 DOWNLOADS = "downloads"
 _LEDGER = ".written"  # the digest and name of each download in its folder
+_FIGURES = "figure-*/*-output-*.*"  # as Quarto names what a cell draws
 
 
 def prepare() -> None:
     """Fill the cache for every page. When it is full this imports nothing heavy, so an edit renders fast."""
     _refuse_unusable_project()
-    _watch_if_previewing()
-    run = Run(load_settings()).id
-    _retire_other_runs(run, Path(os.environ.get("QUARTO_PROJECT_OUTPUT_DIR", "_site")))
-    if not cache.read(f"{run}-ready", bool):
-        from analysis.study import Study
+    with preview.following():
+        run = Run(load_settings()).id
+        _retire_other_runs(run)
+        if (advice := cache.read(f"{run}-advice", list[str])) is None:
+            from analysis.study import Study
 
-        study = Study(progress=True)
-        study.compute_site()
-        cache.write(f"{study.run.id}-ready", True)
+            study = Study(progress=True)
+            advice = list(study.compute_site() or ())  # type: ignore[func-returns-value, unused-ignore]
+            cache.write(f"{study.run.id}-advice", advice)
+        for code in advice:
+            print(wording.words().get("advice", {}).get(code, code), file=sys.stderr)
 
 
 def _refuse_unusable_project() -> None:
-    if files.project_format(Path()) == 1:
-        raise InputError("This project was made by release 0.1.0. Run `crashfreq upgrade` in its folder.")
+    refuse_newer(found := files.project_format(Path()) or FORMAT)
+    if found < FORMAT:
+        raise InputError("This project was made by an earlier release. Run `crashfreq upgrade` in its folder.")
     for shadow in (Path("analysis.py"), Path("analysis/__init__.py")):
         if shadow.exists() and not Path("analysis/fingerprint.py").exists():  # a clone has the package itself
             raise InputError(f"The pages would import your {shadow} in place of crashfreq's `analysis`. Rename it.")
 
 
-def edition() -> str:
-    """A name for the present state of the project's shared words and drawing code."""
-    return digest(sorted(Path(files.REPORT).glob("*.*")))[:12]
+def refuse_newer(found: int) -> None:
+    if found > FORMAT:
+        raise InputError(
+            f"This project has format {found}, and this release knows {FORMAT}. Install a newer crashfreq."
+        )
 
 
 def provide(path: Path, write: Callable[[Path], None]) -> None:
@@ -56,67 +61,82 @@ def provide(path: Path, write: Callable[[Path], None]) -> None:
             ledger.write(f"{digest([path])} {path.name}\n")
 
 
-def _retire_other_runs(run: str, site: Path) -> None:
-    """Rendering one page, or previewing, would otherwise leave old numbers on the rest."""
-    for page in site.rglob("*.html"):
-        # A page is ours if it names a run and is what Quarto makes of one of the project's files.
-        if page.relative_to(site).with_suffix(".qmd").exists():
-            stamp = re.search(rb'data-run="(\w+)"', page.read_bytes())
-            if stamp and stamp[1].decode() != run:
-                shutil.copyfile(wording.find("outdated.html"), page)
-                if (index := site / "search.json").exists():
-                    index.write_text("[]")
+def _retire_other_runs(run: str) -> None:
+    """Rendering one page or one format, or previewing, would otherwise leave old numbers in the rest."""
+    outputs = {Path(name).resolve() for name in _configured("output-dir") or ["_site"]}
+    if current := os.environ.get("QUARTO_PROJECT_OUTPUT_DIR"):
+        outputs.add(Path(current).resolve())
+    for output in outputs:
+        last_run = Path(".quarto", f"run-in-{output.name}")
+        changed = not last_run.is_file() or last_run.read_text() != run
+        _retire_pages(output, run, changed)
+        if changed:
+            for pdf in (output / f"{Path(name).stem}.pdf" for name in _configured("output-file")):
+                if pdf.is_file() and re.search(rb"/Creator ?\(Typst", pdf.read_bytes()):
+                    pdf.unlink()
+            _remove_working_figures()
+            last_run.parent.mkdir(exist_ok=True)
+            last_run.write_text(run)
     for ledger in Path(DOWNLOADS).glob(f"*/{_LEDGER}"):
         if ledger.parent.name != run:
-            _remove_downloads(ledger, site)
-    # Quarto's preview replays executed pages from here, whatever `freeze` says.
-    for executed in Path(".quarto/_freeze").rglob("execute-results/*.json"):
-        if not re.search(f"(?s){run}.*{edition()}", executed.read_text(encoding="utf-8")):
-            executed.unlink()
+            written = ledger.read_text().splitlines()
+            for home in (*outputs, Path()):
+                present = filter(Path.is_file, (home / ledger.parent).glob("*"))
+                _remove([path for path in present if f"{digest([path])} {path.name}" in written], home)
+            _remove([ledger], Path())
+    preview.forget_pages(unless=f"{run}.*{wording.edition()}")
 
 
-def _remove_downloads(ledger: Path, site: Path) -> None:
-    """Only files that are still exactly as we wrote them."""
-    written = ledger.read_text().splitlines()
-    ledger.unlink()
-    for folder in (ledger.parent, site / ledger.parent):
-        for path in filter(Path.is_file, folder.glob("*")):
-            if f"{digest([path])} {path.name}" in written:
-                path.unlink()
+def _configured(key: str) -> list[str]:
+    """A key's values for the site and the PDF. A YAML parser would slow every render."""
+    configs = filter(Path.is_file, (Path("_quarto.yml"), Path("_quarto-pdf.yml")))
+    text = "\n".join(path.read_text(encoding="utf-8", errors="replace") for path in configs)
+    return re.findall(rf"""(?m)^[^#\n]*\b{key}: *["']?(.+?)["']? *(?:[,}}]| #|$)""", text)
+
+
+def _retire_pages(site: Path, run: str, changed: bool) -> None:
+    """Put a notice in place of each page of another run, and remove its figures, downloads and searchable text."""
+    index = site / "search.json"
+    entries = json.loads(index.read_bytes()) if changed and index.is_file() else []
+    indexed = {unquote(entry["href"].partition("#")[0]) for entry in entries}
+    retired = []
+    for page in site.rglob("*.html"):
+        name = page.relative_to(site)
+        source = name.with_suffix(".qmd")
+        if not source.exists() and name.as_posix() not in indexed:
+            continue  # Quarto did not make it
+        html = page.read_text(encoding="utf-8", errors="replace")
+        if stamp := re.search(r'data-run="(\w+)"', html):
+            is_stale = stamp[1] != run
+        else:
+            computes = changed and (not source.exists() or b"{python}" in source.read_bytes())
+            is_stale = computes and 'name="generator" content="quarto' in html
+        if is_stale:
+            downloads = re.findall(rf'href="[./]*({DOWNLOADS}/[0-9a-f]{{12}}/[\w.]+)" download=', html)
+            _remove([*page.with_name(f"{page.stem}_files").glob(_FIGURES), *(site / path for path in downloads)], site)
+            retired.append(name.as_posix())
+    if retired and index.is_file():
+        entries = json.loads(index.read_bytes())
+        kept = [entry for entry in entries if unquote(entry["href"].partition("#")[0]) not in retired]
+        index.write_text(json.dumps(kept))
+    for page_name in retired:  # last, so that an interrupted render still finds them stale
+        shutil.copyfile(wording.find("outdated.html"), site / page_name)
+
+
+def _remove_working_figures() -> None:
+    """Quarto would copy these into the site along with a page's new ones."""
+    for frozen in preview.FROZEN.rglob(_FIGURES):
+        page = frozen.parent.parent.relative_to(preview.FROZEN)
+        _remove([frozen, *Path(f"{page}_files").glob(_FIGURES)], Path())
+    for source in Path().glob("*.qmd"):
+        _remove(list(Path(f"{source.stem}_files").glob(_FIGURES)), Path())
+    preview.forget_pages()
+
+
+def _remove(paths: list[Path], home: Path) -> None:
+    """Files, and the folders below `home` that this empties."""
+    for path in paths:
+        path.unlink(missing_ok=True)
         with suppress(OSError):
-            folder.rmdir()
-
-
-def _watch_if_previewing() -> None:
-    """Quarto's preview watches neither the data nor the shared words, so one small process does it for each."""
-    quarto = psutil.Process(os.getppid())
-    marker = _marker(quarto)
-    if "QUARTO_PROJECT_DIR" in os.environ and "preview" in quarto.cmdline() and not marker.exists():
-        marker.parent.mkdir(exist_ok=True)
-        marker.touch()
-        code = f"from analysis.site import watch; watch({quarto.pid})"
-        subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-
-def _marker(preview: psutil.Process) -> Path:
-    return Path(".quarto", f"watched-{preview.pid}-{preview.create_time():.0f}")
-
-
-def watch(preview: int) -> None:
-    """Until the preview ends, answer a change by touching _quarto.yml, which makes it render its pages again."""
-
-    def state() -> object:
-        try:
-            settings = load_settings()
-            return settings, edition(), [path.stat().st_ctime_ns for path in input_files(settings)]
-        except (InputError, OSError) as error:
-            return str(error)
-
-    process, seen, config = psutil.Process(preview), state(), Path("_quarto.yml")
-    marker = _marker(process)
-    while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-        time.sleep(0.2)
-        if (now := state()) != seen:
-            seen, later = now, max(time.time(), config.stat().st_mtime + 1)  # Quarto compares whole seconds
-            os.utime(config, (later, later))
-    marker.unlink(missing_ok=True)
+            for folder in path.relative_to(home).parents[:-1]:
+                (home / folder).rmdir()

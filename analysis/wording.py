@@ -5,9 +5,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError
 
+from analysis.errors import InputError
 from analysis.files import REPORT, TEMPLATE
+from analysis.fingerprint import digest
 
 PACKAGED = TEMPLATE / REPORT
 
@@ -23,7 +25,10 @@ def find(name: str, project: Path | None = None) -> Path:
 
 
 def read(name: str, project: Path | None = None) -> dict[str, Any]:
-    return _parsed(find(name, project).read_bytes())
+    try:
+        return _parsed(find(name, project).read_bytes())
+    except YAMLError as error:
+        raise InputError(f"{REPORT}/{name} cannot be read: {error}") from None
 
 
 @lru_cache(maxsize=8)
@@ -33,3 +38,8 @@ def _parsed(text: bytes) -> dict[str, Any]:
 
 def words() -> dict[str, Any]:
     return read("words.yml")
+
+
+def edition() -> str:
+    """A name for the present state of the project's shared words and drawing code."""
+    return digest(sorted(Path(REPORT).glob("*.*")))[:12]

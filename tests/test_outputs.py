@@ -1,6 +1,8 @@
 """Reports and the cache: never stale, never half-written, and never running a user's text."""
 
+import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -12,7 +14,7 @@ import pyogrio
 import pytest
 import shapely
 
-from analysis import InputError, Study, cache, files, tables
+from analysis import InputError, Study, cache, files, site, tables
 from analysis.cli import ANALYSES, main
 from analysis.models import solver
 from analysis.report import page
@@ -134,22 +136,28 @@ def test_lines_that_change_after_the_rows_were_read_poison_nothing():
 
 @pytest.mark.parametrize(
     "damage",
-    [
-        lambda b: b[: len(b) // 2],
-        lambda b: b"",
-        lambda b: b[:-1] + bytes([b[-1] ^ 1]),
-        lambda b: b"cos\nmkdir\n(S'ran'\ntR.",
-    ],
-    ids=["cut", "empty", "flipped", "pickle"],
+    [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:-1] + bytes([b[-1] ^ 1])],
+    ids=["cut", "empty", "flipped"],
 )
-def test_a_damaged_cache_is_recomputed_and_runs_nothing(damage):
+def test_a_damaged_cache_is_recomputed(damage):
     project()
     assert main(["zero-calibration"]) == 0
     for entry in Path("cache").iterdir():
         entry.write_bytes(damage(entry.read_bytes()))
     assert main(["zero-calibration", "--out", "again"]) == 0
     assert reports("again") == reports()
+
+
+def test_a_pickle_with_a_true_checksum_is_neither_run_nor_believed():
+    payload = b"cos\nmkdir\n(S'ran'\ntR."
+    cache.write("entry", "text")
+    stored = Path("cache/entry.crashfreq")
+    assert stored.read_bytes()[:4] == cache._checksum(stored.read_bytes()[4:])
+    stored.write_bytes(cache._checksum(payload) + payload)
+    assert cache.read("entry", str) is None
     assert not Path("ran").exists()
+    pickle.loads(payload)
+    assert Path("ran").exists()
 
 
 def test_the_cache_is_bounded_and_leaves_other_files_alone(monkeypatch):
@@ -271,24 +279,74 @@ def test_the_ranking_opens_in_a_gis():
     assert meta["crs"]
 
 
-def test_prepare_removes_only_what_it_can_prove_that_it_wrote():
+def write(contents):
+    for name, text in contents.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+@pytest.fixture
+def quick_site(monkeypatch):
+    """A project whose `prepare` computes nothing."""
+    assert main(["init", "."]) == 0
     project()
-    assert main(["init", "site"]) == 0
-    shutil.copy("site/index.qmd", ".")
-    first = Study()
-    ours, edited = list(page.downloads(first, "zero-calibration"))
-    edited.write_text("my corrections")
-    stamped = f'<span data-run="{first.run.id}">'
-    theirs = {ours.with_name("notes.txt"): "mine", Path("downloads/202401151030/extract.csv"): "an input"}
-    theirs |= {Path("_site/saved.html"): stamped, edited: "my corrections"}
-    for path, text in (theirs | {Path("_site/index.html"): stamped}).items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    project(networks.table(links=20))
+    monkeypatch.setattr(Study, "compute_site", lambda study: [])
+
+
+@pytest.mark.parametrize("rendering", ["_site", "_pdf"])
+def test_a_new_run_removes_all_that_the_last_one_published_and_nothing_else(quick_site, monkeypatch, rendering):
+    monkeypatch.setenv("QUARTO_PROJECT_OUTPUT_DIR", rendering)
     assert main(["prepare"]) == 0
-    assert {path: path.read_text() for path in theirs} == theirs
-    assert not ours.exists()
-    assert "quarto render" in Path("_site/index.html").read_text()
+    first = Study()
+    download, edited, *_ = page.downloads(first, "zero-calibration")
+    shutil.copytree("downloads", "_site/downloads", ignore=shutil.ignore_patterns(".*"))
+    stamped = f'<span data-run="{first.run.id}">'
+    figure = "figure-html/fig-map-output-1.svg"
+    pages = {"_site/index.html": stamped, "_site/deleted.html": stamped}
+    pages |= {"_site/unstamped.html": '<meta name="generator" content="quarto-1.9">'}
+    ours = dict.fromkeys(
+        [f"_site/index_files/{figure}", f"index_files/{figure}", f".quarto/_freeze/index/{figure}"], ""
+    )
+    ours |= {"_pdf/report.pdf": "/Creator (Typst 0.14)"}
+    theirs = {download.with_name("notes.txt"): "mine", "downloads/202401151030/extract.csv": "an input"}
+    theirs |= {"_site/saved.html": stamped, edited: "my corrections", "_site/index_files/figure-html/mine.svg": ""}
+    theirs |= {"_pdf/signed.pdf": "/Creator (Typst 0.14)", "index_files/notes.txt": "", "unstamped.qmd": "```{python}"}
+    theirs |= {"_site/references.html": '<meta name="generator" content="quarto-1.9">'}
+    index = [{"href": f"{name}.html#top"} for name in ("index", "deleted", "references")]
+    write(pages | ours | theirs | {"_site/search.json": json.dumps(index)})
+
+    assert main(["prepare"]) == 0
+    assert all(Path(name).read_text() == text for name, text in (pages | ours | theirs).items())
+    Path("analysis.yml").write_text(SETTINGS + "publish_links: false\n")
+    assert main(["prepare"]) == 0
+    assert {name: Path(name).read_text() for name in theirs} == theirs
+    assert not [name for name in (*ours, download, "_site" / download, "_site" / edited) if Path(name).exists()]
+    assert all("quarto render" in Path(name).read_text() for name in pages)
+    assert json.loads(Path("_site/search.json").read_text()) == index[2:]
+
+
+def test_advice_is_printed_on_every_render_and_a_cached_one_imports_nothing_heavy(quick_site, monkeypatch, capsys):
+    monkeypatch.setattr(Study, "compute_site", lambda study: ["ours"])
+    Path(files.REPORT, "words.yml").write_text("advice: {ours: Supply a column.}")
+    assert main(["prepare"]) == 0
+    assert "Supply a column." in capsys.readouterr().err
+    log = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "prepare"], capture_output=True, text=True)
+    assert (log.returncode, "Supply a column." in log.stderr, "numpy" in log.stderr) == (0, True, False)
+
+
+def test_prepare_works_as_the_first_process_of_a_container(quick_site, monkeypatch):
+    monkeypatch.setenv("QUARTO_PROJECT_DIR", ".")
+    monkeypatch.setattr(os, "getppid", lambda: 0)
+    monkeypatch.setattr("psutil.Process.ppid", lambda process: 0)
+    assert main(["prepare"]) == 0
+
+
+@pytest.mark.parametrize(("step", "remedy"), [(-1, "crashfreq upgrade"), (1, "newer crashfreq")])
+def test_prepare_refuses_a_project_of_another_format(quick_site, capsys, step, remedy):
+    config = Path("_quarto.yml")
+    config.write_text(config.read_text().replace(f"format: {site.FORMAT}", f"format: {site.FORMAT + step}"))
+    assert main(["prepare"]) == 2
+    assert remedy in capsys.readouterr().err
 
 
 def test_a_module_that_would_hide_the_package_is_named(capsys):

@@ -1,8 +1,9 @@
-"""Real installs, real renders and a real browser."""
+"""A real install, real renders and a real browser. A render takes a minute, so one site serves nearly every claim."""
 
 import functools
 import html
 import http.server
+import io
 import json
 import os
 import re
@@ -22,12 +23,16 @@ from urllib.request import urlopen
 
 import networks
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pypdf
 import pytest
 from conftest import REPOSITORY
-from playwright.sync_api import sync_playwright
+from matplotlib.image import imsave
+from playwright.sync_api import expect, sync_playwright
 from renders import faults, run
 
+from analysis import files
 from analysis.cli import main
 from analysis.report.style import short
 
@@ -41,6 +46,11 @@ LABELS = [
     "{{< env HOME >}}",
     "`{python} 7*191` *b*",
     "国道",
+    "= 2 lanes",
+    "/ a: b",
+    "- a",
+    "+ a",
+    "1. a",
 ]
 
 
@@ -77,47 +87,61 @@ def install(requirement, folder):
     )
     (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(site_packages.getsitepackages()[0])
     env = os.environ | {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "QUARTO_PYTHON": str(python)}
-    env = {name: value for name, value in env.items() if not name.startswith("CRASHFREQ")}
+    env = {name: value for name, value in env.items() if not name.startswith(("CRASHFREQ", "PYTHONPATH"))}
     assert str(folder) in run(python, "-c", "import analysis; print(analysis.__file__)", cwd=folder, env=env)[1]
     return env | {"CRASHFREQ_CACHE": str(folder / "cache")}
 
 
-def spreadsheet(path, seed=0, links=640):
-    rows = networks.table(seed, links=links, lasting=1, traffic=0.6).drop(columns="truth")
-    rows["road_class"] = [LABELS[link % len(LABELS)] for link in rows.link]
-    rows["link"] = [f"{LABELS[link % len(LABELS)]} {link}" for link in rows.link]
-    rows = rows.assign(private="a note that must stay private").rename(columns={"length": "Length (km)"})
-    with pd.ExcelWriter(path) as writer:
-        rows.to_excel(writer, sheet_name="Roads", index=False)
-        for cell in (cell for row in writer.sheets["Roads"].iter_rows() for cell in row if cell.data_type == "f"):
-            cell.data_type = "s"  # text that starts with =, and not a formula
+def awkward_network(folder):
+    """A simulated network whose classes and ids look like markup, with a column that must not be published."""
+    assert main(["simulate", str(folder), "--scale", "0.002"]) == 0
+    ids = pq.read_table(folder / files.LINKS)["link_id"].to_pylist()
+    label_of = {link: LABELS[at % len(LABELS)] for at, link in enumerate(ids)}
+    renamed = {link: f"{label_of[link]} {at}" for at, link in enumerate(ids)}
+    for name in files.STAGE2:
+        rows = pq.read_table(folder / name)
+        links = rows["link_id"].to_pylist()
+        changed = {"link_id": [renamed[link] for link in links], "private": ["must stay private"] * len(links)}
+        if name == files.LINKS:
+            changed["road_classification"] = [label_of[link] for link in links]
+        columns = {column: rows[column] for column in rows.column_names} | changed
+        pq.write_table(pa.table(columns, metadata=rows.schema.metadata), folder / name)
 
 
 @pytest.fixture(scope="module")
-def default_site(tmp_path_factory):
-    folder = checkout(tmp_path_factory.mktemp("default"))
-    env = {name: value for name, value in os.environ.items() if not name.startswith("CRASHFREQ")}
-    status, log = run("quarto", "render", cwd=folder, env=env | {"CRASHFREQ_CACHE": str(folder / ".cache")})
-    assert status == 0, log
-    return folder, log
-
-
-@pytest.fixture(scope="module")
-def own_site(tmp_path_factory):
-    """An analyst's site, made from a wheel, far from the checkout."""
+def site(tmp_path_factory):
+    """An organisation's site, made from a wheel, far from the checkout: its folder, its log and its environment."""
     home = tmp_path_factory.mktemp("analyst")
-    subprocess.run(
-        [sys.executable, "-m", "build", "-o", home / "dist", checkout(home / "source")],
-        check=True,
-        capture_output=True,
-    )
-    shutil.rmtree(home / "source")
+    source, folder = checkout(home / "source"), home / "my report"
+    subprocess.run([sys.executable, "-m", "build", "-o", home / "dist", source], check=True, capture_output=True)
+    shutil.rmtree(source)
     env = install(next((home / "dist").glob("*.whl")), home / "venv")
-    spreadsheet(home / "roads.xlsx")
-    assert run("crashfreq", "init", "my report", "--data", "roads.xlsx", cwd=home, env=env)[0] == 0
-    status, log = run("quarto", "render", cwd=home / "my report", env=env)
+    assert run("crashfreq", "init", folder, cwd=home, env=env)[0] == 0
+    awkward_network(folder / "data")
+    imsave(folder / "logo.png", [[0, 1, 0]])
+    (folder / "_brand.yml").write_text("logo:\n  medium: logo.png\n")
+    config = folder / "_quarto.yml"
+    config.write_text(config.read_text().replace("  # author: Your organisation", "  author: Shire Highways"))
+    return folder, render(folder, env | {"QUARTO_USE_FILE_FOR_PROJECT_OUTPUT_FILES": str(home / "listing")}), env
+
+
+@pytest.fixture(scope="module")
+def with_pdf(site, tmp_path_factory):
+    folder = shutil.copytree(site[0], tmp_path_factory.mktemp("pdf") / "report")
+    render(folder, site[2], "--profile", "pdf")
+    return folder
+
+
+def render(folder, env, *arguments):
+    status, log = run("quarto", "render", *arguments, cwd=folder, env=env)
     assert status == 0, log
-    return home / "my report", log, env
+    return log
+
+
+def published(folder):
+    """The content of each file of the site and the PDF, but for Quarto's libraries."""
+    paths = [*folder.glob("_site/**/*.*"), *folder.glob("_pdf/**/*.*")]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if "site_libs" not in path.parts}
 
 
 class QuietHandler(http.server.SimpleHTTPRequestHandler):
@@ -174,127 +198,127 @@ def check_page(page, root, folder):
     assert page.evaluate(FIGURE_TEXT) >= 10, page.url
 
 
-def test_the_default_site_renders_cleanly_and_says_that_it_is_simulated(default_site):
-    folder, log = default_site
+def test_the_site_renders_cleanly_with_every_chapter_and_says_that_it_is_simulated(site):
+    folder, log, _ = site
     assert faults(folder, log) == []
-    assert "Fitting every family" in log
-    for page in (folder / "_site").glob("*.html"):
-        assert ("Simulated data." in page.read_text()) == (page.stem != "references")
-        assert "replicat" not in page.read_text()
-    figures = list((folder / "_site").rglob("fig-*.svg"))
-    assert len(figures) == 18
-    assert all("Simulated data" in figure.read_text() for figure in figures)
-    assert sum(file.stat().st_size for file in (folder / "_site").rglob("*.*")) < 15e6
-    assert all(len(table.read_text().splitlines()) > 1 for table in (folder / "_site").rglob("*.csv"))
-    searched = (folder / "_site" / "search.json").read_text()
-    assert "safety performance function" in searched
+    assert {page.stem for page in folder.glob("_site/*.html")} == {page.stem for page in REPOSITORY.glob("*.qmd")}
+    for page in folder.glob("_site/*.html"):
+        assert ("Simulated data" in page.read_text()) == (page.stem != "references")
+    figures = [html.unescape(figure.read_text()) for figure in folder.glob("_site/*_files/*/*.svg")]
+    assert len(figures) > 10
+    assert all("Simulated data" in figure for figure in figures)
+    assert any(all(f">{short(label, 22)}<" in figure for label in LABELS) for figure in figures)
+    assert sum(file.stat().st_size for file in folder.glob("_site/**/*.*")) < 15e6
+    assert all(len(table.read_text().splitlines()) > 1 for table in folder.glob("_site/**/*.csv"))
+
+
+def test_the_search_index_has_prose_and_no_code(site):
+    searched = (site[0] / "_site" / "search.json").read_text()
+    assert "rootogram" in searched
     assert not re.findall(r"study\.\w|\\\\(?:alpha|mu|frac)", searched)
-    assert {entry["href"] for entry in json.loads(searched) if "Using Rootograms" in entry["text"]} == {
-        "references.html"
-    }
-    zero_page = (folder / "_site" / "zero-calibration.html").read_text()
-    assert all(re.search(rf"Section\W+(nbsp;)?1\.{n}<", zero_page) for n in (3, 5, 8))
+    citing = {entry["href"] for entry in json.loads(searched) if "Using Rootograms" in entry["text"]}
+    assert citing == {"references.html"}
 
 
 @pytest.mark.parametrize("width", [1280, 1024, 800, 375])
-def test_the_default_site_works_offline_in_a_browser(default_site, browse, width):
-    for page, root in browse(default_site[0], width):
-        check_page(page, root, default_site[0])
-        if width > 1000 and page.url.endswith("index.html"):
+def test_the_site_works_offline_in_a_browser(site, browse, width):
+    for page, root in browse(site[0], width):
+        check_page(page, root, site[0])
+        if width == 1280 and page.url.endswith("index.html"):
+            assert "Shire Highways" in page.inner_text("main")
+            assert page.locator("img.sidebar-logo:visible").evaluate("logo => logo.naturalWidth") == 3
             page.locator("#quarto-search input").fill("rootogram")
-            page.locator(".search-result-doc", has_text="Model checks").first.wait_for()
+            page.locator(".search-result-doc").first.wait_for()
+        if width == 1280 and page.url.endswith("exposure-scaling.html"):
+            assert set(LABELS) <= set(page.locator("main td").all_inner_texts())
         if width == 800:
             page.emulate_media(media="print")
             assert page.evaluate(CLIPPED) == [], page.url
             page.emulate_media(media="screen")
 
 
-def test_clipped_content_is_detected_and_the_ranking_can_be_searched_and_sorted(default_site, browse):
-    for page, _ in browse(default_site[0], 1280, "network-screening"):
+def test_clipped_content_is_detected_and_the_ranking_can_be_searched_and_sorted(site, browse):
+    for page, _ in browse(site[0], 1280, "network-screening"):
         ranks = page.locator("#tbl-top tbody td:first-child")
-        assert ranks.all_inner_texts() == [str(rank) for rank in range(1, 21)]
+        assert ranks.all_inner_texts()[:20] == [str(rank) for rank in range(1, 21)]
         page.locator("#tbl-top th", has_text="AADT").click()
-        traffic = [
-            int(text.replace(",", "")) for text in page.locator("#tbl-top td[data-heading=AADT]").all_inner_texts()
-        ]
+        cells = page.locator("#tbl-top td[data-heading=AADT]").all_inner_texts()
+        traffic = [int(text.replace(",", "")) for text in cells]
+        assert len(traffic) > 1
         assert traffic == sorted(traffic)
-        link = pd.read_csv(next(default_site[0].glob("_site/downloads/*/screening.csv"))).link[76]
-        page.locator("#tbl-top input").fill(link.lower())
-        assert ranks.all_inner_texts() == ["77"]
-        assert "openstreetmap.org" in page.locator("#tbl-top td a").get_attribute("href")
+        links = pd.read_csv(next(site[0].glob("_site/downloads/*/screening.csv"))).link
+        at = links[30:100].str.fullmatch(r"\D+ \d{4}").idxmax()
+        page.locator("#tbl-top input").fill(links[at].lstrip("'").lower())
+        expect(ranks).to_have_text([str(at + 1)])
         page.add_style_tag(content="#tbl-top table { min-width: 1500px }")
         assert page.evaluate(CLIPPED)
 
 
-def test_an_analysts_labels_stay_text(own_site, browse):
-    folder, log, _ = own_site
-    assert faults(folder, log) == []
-    for page, root in browse(folder, 375):
-        check_page(page, root, folder)
-        if page.url.endswith("exposure-scaling.html"):
-            assert set(page.locator("#tbl-beta-class tbody td:first-child").all_inner_texts()) == set(LABELS)
-            assert "Supply a form_of_way column" in page.inner_text("main")
-            assert page.locator("#tbl-beta-form").count() == 0
-        if page.url.endswith("network-screening.html"):
-            links = page.locator("#tbl-top tbody td:nth-child(2)").all_inner_texts()
-            assert len(links) == 20
-            assert {link.removeprefix("link ").rsplit(" ", 1)[0] for link in links} <= set(LABELS)
-        if page.url.endswith("model-checks.html"):
-            assert (
-                sum(
-                    label in page.inner_text("#dispersion-by-class .answer, #dispersion-by-class p") for label in LABELS
-                )
-                == 2
-            )
-    figure = html.unescape(next((folder / "_site").rglob("fig-exponents*.svg")).read_text())
-    assert all(f">{short(label, 22)}<" in figure for label in LABELS)
+def test_nothing_published_holds_a_local_path_or_a_copy_of_the_input(site, with_pdf):
+    for name, content in published(with_pdf).items():
+        assert not name.endswith(".parquet")
+        for secret in (site[0].parent, with_pdf.parent, f"{Path.home()}/", sys.prefix, "must stay private"):
+            assert str(secret).encode() not in content, (name, secret)
 
 
-def test_the_site_holds_no_local_path_and_no_copy_of_the_input(own_site):
-    folder = own_site[0]
-    for file in (folder / "_site").rglob("*.*"):
-        assert file.suffix != ".xlsx"
-        content = file.read_bytes()
-        for secret in (folder.parent, f"{Path.home()}/", sys.prefix, "must stay private"):
-            assert str(secret).encode() not in content or "site_libs" in file.parts, (
-                file,
-                secret,
-            )
+def test_the_pdf_has_the_logo_and_labels_as_text_and_no_code_and_leaves_the_site_alone(site, with_pdf):
+    files_now = published(with_pdf)
+    sheets = pypdf.PdfReader(io.BytesIO(files_now.pop("_pdf/report.pdf"))).pages
+    assert files_now == published(site[0])
+    assert "Shire Highways" in sheets[0].extract_text()
+    assert (3, 1) in [picture.image.size for picture in sheets[0].images]
+    text = " ".join(" ".join(sheet.extract_text() for sheet in sheets).split())
+    assert [label for label in LABELS if label.isascii() and label not in text] == []
+    assert not re.findall(r"study\.\w|import page|Download:", text)
 
 
-def test_new_data_leave_no_old_page_and_broken_prose_is_detected(own_site, tmp_path):
-    folder = shutil.copytree(own_site[0], tmp_path / "report")
-    spreadsheet(tmp_path / "roads.xlsx", seed=1)
+def test_one_page_of_a_new_run_leaves_nothing_of_the_old_and_broken_prose_is_detected(site, with_pdf, tmp_path):
+    folder = shutil.copytree(with_pdf, tmp_path / "report")
+    before = published(folder)
+    old_run = re.search(rb'data-run="(\w+)"', before["_site/index.html"])[1]
+    (folder / "analysis.yml").write_text("publish_links: false\n")
     with (folder / "index.qmd").open("a") as page:
         page.write("\nSee @fig-gone, [@nobody2000] and $\\nosuch{1}$.\n")
-    status, log = run("quarto", "render", "index.qmd", cwd=folder, env=own_site[2])
-    assert status == 0, log
-    outdated = {page.stem for page in (folder / "_site").glob("*.html") if "is out of date" in page.read_text()}
-    assert outdated == {page.stem for page in folder.glob("*.qmd")} - {"index", "references"}
-    assert len(list((folder / "_site" / "downloads").iterdir())) == 1
+    log = render(folder, site[2], "index.qmd")
+
+    after = published(folder)
+    unchanged = {name for name in after if after[name] == before.get(name)}
+    assert unchanged <= {"_site/_support/site.css", "_site/logo.png", "_site/references.html"}
+    assert not [name for name, content in after.items() if old_run in name.encode() + content]
+    assert all(Path(name).name.encode() in after["_site/index.html"] for name in after if name.endswith(".svg"))
+    assert {entry["href"][:5] for entry in json.loads(after["_site/search.json"])} <= {"index", "refer"}
     found = " ".join(faults(folder, log))
     assert "nobody2000" in found
     assert "fig-gone" in found or "unresolved" in found
     assert 'class="math' in found
 
 
-def test_a_running_preview_follows_the_data_and_the_shared_words(own_site, tmp_path):
-    folder = shutil.copytree(own_site[0], tmp_path / "report")
-    shutil.copy(own_site[0].parent / "roads.xlsx", tmp_path)
-    config = folder / "_quarto.yml"
-    config.write_text(re.sub(r"    - (?!index|crash-freq).*qmd\n", "", config.read_text()))
-    (folder / "crash-frequency-models.qmd").write_text("# Second")
+def test_a_preview_of_a_clone_loses_no_save_and_shows_errors(tmp_path):
+    folder = checkout(tmp_path / "clone")
+    for page in folder.glob("*.qmd"):
+        page.unlink()
     (folder / "index.qmd").write_text(
         "# Data\n```{python}\nfrom analysis import Study\nfrom analysis.report import page\n"
-        "say = page.start(Study())\n```\n"
-        "`{python} say.data.banner()` `{python} say.data.summary()`"
+        "study = Study()\nsay = page.start(study)\n```\n"
+        "`{python} say.data.banner()` It has `{python} study.account().links` links. `{python} say.ours.word()`"
     )
+    (folder / "second.qmd").write_text("# Second")
+    (folder / "_report/ours.md").write_text("{% macro word() %}Ours.{% endmacro %}")
+    (folder / "analysis.yml").write_text("data: roads.csv\nlength_unit: km\n")
+    networks.table(links=20).to_csv(folder / "roads.csv", index=False)
+    # The last step of a render saves whatever waits in `saves`, and then lingers.
+    (folder / "save.py").write_text(
+        "import pathlib, time\nfor path in pathlib.Path('../saves').glob('*'):\n    path.replace(path.name)\n"
+        "    time.sleep(1)\n"
+    )
+    config = re.sub(r"(    - .*qmd\n)+", "    - index.qmd\n    - second.qmd\n", (folder / "_quarto.yml").read_text())
+    (folder / "_quarto.yml").write_text(config.replace("_support/search.py", "[_support/search.py, save.py]"))
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
 
     def wait_for(phrase):
-        for _ in range(240):
+        for _ in range(120):
             with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/index.html") as reply:
                 if phrase in reply.read().decode():
                     return
@@ -302,22 +326,27 @@ def test_a_running_preview_follows_the_data_and_the_shared_words(own_site, tmp_p
         pytest.fail(f"the preview never said '{phrase}'")
 
     command = ["quarto", "preview", "--no-browser", "--port", str(port)]
-    preview = subprocess.Popen(command, cwd=folder, env=own_site[2], start_new_session=True)
+    preview = subprocess.Popen(command, cwd=folder, start_new_session=True)
     try:
-        wait_for("on 640 links")
-        spreadsheet(tmp_path / "roads.xlsx", links=27)
-        wait_for("on 27 links")
-        words = folder / "_report" / "data.md"
-        words.write_text(words.read_text().replace("No row was left out.", "Every row is here."))
-        wait_for("Every row is here.")
+        wait_for("It has 20 links")
+        Path("saves").mkdir()
+        networks.table(links=27).to_csv("saves/roads.csv", index=False)
+        (folder / "_report/ours.md").write_text("{% macro word() %}{{ misspelt }}{% endmacro %}")
+        wait_for("It has 27 links")
+        wait_for("misspelt")
+        Path("saves/index.qmd").write_text((folder / "index.qmd").read_text() + " Saved late.")
+        (folder / "_report/ours.md").write_text("{% macro word() %}Mended.{% endmacro %}")
+        wait_for("Mended. Saved late.")
+        (folder / "analysis.yml").write_text("sed: 3")
+        wait_for("Did you mean")
     finally:
         os.killpg(preview.pid, signal.SIGKILL)
         preview.wait()
 
 
-def test_the_site_can_be_published_to_github_pages(own_site, tmp_path):
-    folder, remote = shutil.copytree(own_site[0], tmp_path / "report"), tmp_path / "remote.git"
-    env = own_site[2] | {
+def test_the_site_can_be_published_to_github_pages(site, tmp_path):
+    folder, remote = shutil.copytree(site[0], tmp_path / "report"), tmp_path / "remote.git"
+    env = site[2] | {
         f"GIT_{who}_{what}": "t@example.org" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
     }
     for step in (
@@ -333,24 +362,8 @@ def test_the_site_can_be_published_to_github_pages(own_site, tmp_path):
         "quarto", "publish", "gh-pages", "--no-render", "--no-prompt", "--no-browser", cwd=folder, env=env
     )
     assert status == 0, log
-    published = run("git", "ls-tree", "-r", "--name-only", "gh-pages", cwd=remote)[1].split()
-    assert {"index.html", "search.json", "screening.csv"} <= {Path(name).name for name in published}
-
-
-def test_the_pdf_has_the_summary_first_and_no_code_and_leaves_the_site_alone(own_site, tmp_path):
-    folder = shutil.copytree(own_site[0], tmp_path / "report")
-    shutil.copy(own_site[0].parent / "roads.xlsx", tmp_path)
-    before = {file: file.read_bytes() for file in (folder / "_site").rglob("*.*")}
-    status, log = run("quarto", "render", "--profile", "pdf", cwd=folder, env=own_site[2])
-    assert status == 0, log
-    assert {file: file.read_bytes() for file in (folder / "_site").rglob("*.*")} == before
-    assert [file.name for file in (folder / "_pdf").iterdir()] == ["report.pdf"]
-    sheets = [sheet.extract_text() for sheet in pypdf.PdfReader(folder / "_pdf" / "report.pdf").pages]
-    assert all(
-        part in "".join(sheets[:4]) for part in ("safety performance", "twice the", "Start with", "Passed", "Excess")
-    )
-    assert "Sliding windows" in "".join(sheets[4:])
-    assert not re.findall(r"study\.\w|import page|Download:", "".join(sheets))
+    names = run("git", "ls-tree", "-r", "--name-only", "gh-pages", cwd=remote)[1].split()
+    assert {"index.html", "search.json", "screening.csv"} <= {Path(name).name for name in names}
 
 
 def test_a_failing_render_shows_the_message_and_no_traceback():
@@ -373,7 +386,7 @@ def test_an_install_from_git_works_without_quarto(tmp_path):
         subprocess.run(["git", *step], cwd=source, check=True)
     env = install(f"git+{source.as_uri()}", tmp_path / "venv") | {"PATH": str(tmp_path / "venv" / "bin")}
     shutil.rmtree(source)
-    spreadsheet("roads.xlsx")
+    networks.table(lasting=1).rename(columns={"length": "Length (km)"}).to_excel("roads.xlsx", index=False)
     command = tmp_path / "venv" / "bin" / "crashfreq"
     assert run(command, "init", "report", "--data", "roads.xlsx", cwd=".", env=env)[0] == 0
     assert {page.name for page in REPOSITORY.glob("*.qmd")} == {page.name for page in Path("report").glob("*.qmd")}

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from analysis import fingerprint, site, tables
+from analysis import fingerprint, preview, site, tables, wording
 from analysis.errors import Unavailable
 from analysis.report.prose import Prose
-from analysis.report.text import Note
+from analysis.report.text import Note, Text, label
 from analysis.study import Study
 
 _LINK_LEVEL = ("screening", "windows", "excluded_rows")
@@ -19,23 +19,51 @@ _LINK_LEVEL = ("screening", "windows", "excluded_rows")
 def start(study: Study) -> Prose:
     """The project's sentences. From here on, a cell whose result is unavailable shows the reason in its place."""
     from IPython import get_ipython
-    from IPython.display import display
 
     if shell := get_ipython():
-        shell.set_custom_exc((Unavailable,), lambda _, kind, reason, *args, **kwargs: display(Note(reason)))
-        shell.events.register("post_run_cell", _forgive)
+        _show_in_place(shell, Unavailable)
+        if preview.running():  # where a page that fails gives an empty box
+            _show_in_place(shell, Exception)
+            _show_inline_errors(shell)
     versions = fingerprint.VERSIONS | {"Python": platform.python_version()}
     names: dict[str, Any] = {
         "sites": partial(sites, study),
         "downloads": partial(downloads, study),
-        "edition": site.edition(),
+        "edition": wording.edition(),
     }
     return Prose(study, code=fingerprint.CODE, versions=versions, **names)
 
 
-def _forgive(cell: Any) -> None:
-    if cell is not None and isinstance(cell.error_in_exec, Unavailable):
-        cell.error_in_exec = None
+def _show_in_place(shell: Any, kind: type[Exception]) -> None:
+    from IPython.display import display
+
+    def show(_: Any, __: type, error: Exception, *args: Any, **kwargs: Any) -> None:
+        display(Note(error) if isinstance(error, Unavailable) else _error(type(error).__name__, error))
+
+    def forgive(cell: Any) -> None:
+        if cell is not None and isinstance(cell.error_in_exec, kind):
+            cell.error_in_exec = None
+
+    shell.set_custom_exc((kind,), show)
+    shell.events.register("post_run_cell", forgive)
+
+
+def _show_inline_errors(shell: Any) -> None:
+    evaluate = shell.user_expressions
+
+    def evaluate_leniently(expressions: dict[str, str]) -> dict[str, Any]:
+        results = evaluate(expressions)
+        for key, result in results.items():
+            if result["status"] == "error":
+                shown = {"text/markdown": _error(result["ename"], result["evalue"])}
+                results[key] = {"status": "ok", "data": shown, "metadata": {}}
+        return results
+
+    shell.user_expressions = evaluate_leniently
+
+
+def _error(kind: str, message: object) -> Text:
+    return Text(f"[**{kind}:** {label(message)}]{{.text-danger}}")
 
 
 def sites(study: Study) -> pd.DataFrame:
