@@ -1,5 +1,5 @@
 # The version of this project's layout. `crashfreq upgrade` reads it.
-crashfreq-format: 2
+crashfreq-format: 3
 quarto-required: ">=1.9"
 
 project:

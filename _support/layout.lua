@@ -27,8 +27,13 @@ function Table(grid)
 end
 
 function Div(block)
-  if block.classes:includes("answer") and in_pdf then
-    return shaded(block.content, "#f0f6fa", pandoc.RawBlock)
+  if not in_pdf then return nil end
+  if block.classes:includes("for-authors") then return {} end
+  if block.classes:includes("answer") then return shaded(block.content, "#f0f6fa", pandoc.RawBlock) end
+  if block.classes:includes("sheet") then
+    block.content:insert(1, pandoc.RawBlock("typst", "#block(breakable: false, width: 100%)["))
+    block.content:insert(pandoc.RawBlock("typst", "]"))
+    return block
   end
 end
 

@@ -25,6 +25,8 @@
 #show table: it => block(breakable: it.children.len() > 100, it)
 #show figure.caption.where(position: top): set block(sticky: true)
 #show link: set text(fill: rgb("#0a5fa8"))
+// A link to a chapter that the author has taken out is plain text.
+#show link: it => context if type(it.dest) == label and query(it.dest).len() == 0 { text(fill: black, it.body) } else { it }
 #show heading.where(level: 1): it => {
   if it.numbering != none { pagebreak(weak: true) }
   for kind in ("quarto-float-fig", "quarto-float-tbl") { counter(figure.where(kind: kind)).update(0) }

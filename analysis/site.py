@@ -8,14 +8,20 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
+
+from msgspec.structs import replace
 
 from analysis import cache, files, preview, wording
 from analysis.errors import InputError
 from analysis.fingerprint import Run, digest
-from analysis.settings import load_settings
+from analysis.settings import Settings, load_settings
 
-FORMAT = 2  # of the projects that this release makes and renders
+if TYPE_CHECKING:
+    from analysis.study import Study
+
+FORMAT = 3  # of the projects that this release makes and renders
 DOWNLOADS = "downloads"
 _LEDGER = ".written"  # the digest and name of each download in its folder
 _FIGURES = "figure-*/*-output-*.*"  # as Quarto names what a cell draws
@@ -25,12 +31,12 @@ def prepare() -> None:
     """Fill the cache for every page. When it is full this imports nothing heavy, so an edit renders fast."""
     _refuse_unusable_project()
     with preview.following():
-        run = Run(load_settings()).id
+        run = Run(as_published(load_settings())).id
         _retire_other_runs(run)
         if (advice := cache.read(f"{run}-advice", list[str])) is None:
             from analysis.study import Study
 
-            study = Study(progress=True)
+            obey_project(study := Study(progress=True))
             advice = list(study.compute_site() or ())  # type: ignore[func-returns-value, unused-ignore]
             cache.write(f"{study.run.id}-advice", advice)
         for code in advice:
@@ -51,6 +57,16 @@ def refuse_newer(found: int) -> None:
         raise InputError(
             f"This project has format {found}, and this release knows {FORMAT}. Install a newer crashfreq."
         )
+
+
+def as_published(settings: Settings) -> Settings:
+    """`publish_links: false` in _quarto.yml holds for every settings file that the project is rendered with."""
+    return replace(settings, publish_links=False) if "false" in _configured("publish_links") else settings
+
+
+def obey_project(study: "Study") -> None:
+    if study.settings.publish_links and not (settings := as_published(study.settings)).publish_links:
+        study.settings, study.run = settings, Run(settings, study._table)
 
 
 def provide(path: Path, write: Callable[[Path], None]) -> None:
@@ -89,7 +105,8 @@ def _retire_other_runs(run: str) -> None:
 
 def _configured(key: str) -> list[str]:
     """A key's values for the site and the PDF. A YAML parser would slow every render."""
-    configs = filter(Path.is_file, (Path("_quarto.yml"), Path("_quarto-pdf.yml")))
+    project = Path(os.environ.get("QUARTO_PROJECT_DIR", "."))
+    configs = filter(Path.is_file, (project / "_quarto.yml", project / "_quarto-pdf.yml"))
     text = "\n".join(path.read_text(encoding="utf-8", errors="replace") for path in configs)
     return re.findall(rf"""(?m)^[^#\n]*\b{key}: *["']?(.+?)["']? *(?:[,}}]| #|$)""", text)
 

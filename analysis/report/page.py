@@ -20,6 +20,7 @@ def start(study: Study) -> Prose:
     """The project's sentences. From here on, a cell whose result is unavailable shows the reason in its place."""
     from IPython import get_ipython
 
+    site.obey_project(study)
     if shell := get_ipython():
         _show_in_place(shell, Unavailable)
         if preview.running():  # where a page that fails gives an empty box
@@ -68,6 +69,7 @@ def _error(kind: str, message: object) -> Text:
 
 def sites(study: Study) -> pd.DataFrame:
     """The ranks that the site may show. Every link-level table and figure starts here."""
+    site.obey_project(study)
     if not study.settings.publish_links:
         raise Unavailable("withheld")
     if (ranks := study.screening().ranks).empty:

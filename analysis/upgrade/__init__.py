@@ -1,114 +1,133 @@
-"""`crashfreq upgrade`: bring a project made by release 0.1.0 up to date, keeping all that its author changed."""
+"""`crashfreq upgrade`: bring a project of any earlier format up to date, keeping all that its author changed.
 
-import io
+A format is a recorded template, `formatN.zip`. What the templates cannot tell is in `changes.yml`.
+"""
+
+import os
 import re
 import shutil
 from itertools import count
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from ruamel.yaml import YAML, YAMLError
 
-from analysis import files
+from analysis import files, site
 from analysis.errors import InputError
-from analysis.upgrade import calls, pages
+from analysis.upgrade.parts import Files
+from analysis.upgrade.plan import edits, plan
 
-FORMAT = 2
+_HERE = Path(__file__).parent
+_READY = ".crashfreq-upgrade"  # the backup, with the new files waiting in it, until the last of them is in place
+_WAITING, _REPORT = ".waiting", "upgrade.txt"
+_NOT_THEIRS = r"\..*|_site|_backup-\d+|node_modules|site-packages"
+_SIGNS_OF_ANOTHER_TREE = ("pyvenv.cfg", "conda-meta", "_quarto.yml")
 
 
 def upgrade(folder: Path) -> list[str]:
-    """Migrate the project in place. Returns what was changed, a line for each file."""
-    if (found := files.project_format(folder)) == FORMAT:
-        return [f"The project in {folder} is up to date."]
-    if found != 1:
-        raise InputError(f"{folder} holds no project that this release can upgrade.")
+    """Migrate the project in place, or finish doing so. Returns what was changed."""
+    ready, changes = folder / _READY, YAML(typ="safe").load(_HERE / "changes.yml")
+    if not ready.exists():
+        if (found := files.project_format(folder)) is None:
+            raise InputError(f"{folder} holds no project that this release can upgrade.")
+        site.refuse_newer(found)
+        if found == site.FORMAT:
+            return [f"The project in {folder} is up to date."]
+        _stage(folder, *_planned(folder, found, changes))
+    for name in changes["retired"]:
+        if os.path.lexists(folder / name):
+            (ready / name).parent.mkdir(exist_ok=True)
+            (folder / name).rename(ready / name)
+    waiting = [path.relative_to(ready / _WAITING) for path in (ready / _WAITING).rglob("*") if path.is_file()]
+    for name in sorted(waiting, key=lambda name: name == Path("_quarto.yml")):  # the format's mark comes last
+        if (folder / name).exists() and not ((ready / name).exists() and _read(ready / name) == _read(folder / name)):
+            raise InputError(f"{name} has changed since this upgrade was interrupted. Move it aside, and run it again.")
+        (folder / name).parent.mkdir(exist_ok=True)
+        (ready / _WAITING / name).replace(folder / name)
+    shutil.rmtree(ready / _WAITING, ignore_errors=True)
+    report = _read(ready / _REPORT).splitlines()
+    backup = ready.rename(next(path for n in count(1) if not os.path.lexists(path := folder / f"_backup-{n}")))
+    return [*report, f"The earlier files and this list are in {backup}. Run `quarto render` to make the site again."]
+
+
+def _read(path: Path) -> str:
+    return path.read_bytes().decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n")
+
+
+def _their_files(folder: Path, template: set[str], retired: list[str]) -> Files:
+    """The project's pages and the code that uses it. Environments, other projects and linked folders are not its."""
+    found = {name: _read(folder / name) for name in template if (folder / name).is_file()}
+    for parent, folders, names in os.walk(folder):
+        paths = {Path(parent, name).relative_to(folder).as_posix(): Path(parent, name) for name in names + folders}
+        for name, path in paths.items():
+            if path.name in folders:
+                is_foreign = any((path / sign).exists() for sign in _SIGNS_OF_ANOTHER_TREE)
+                if is_foreign or name in retired or re.fullmatch(_NOT_THEIRS, path.name):
+                    folders.remove(path.name)
+            elif re.fullmatch(r".*\.(qmd|py|ipynb)|_report/\w+\.md", name) and path.is_file():
+                uses_us = re.search(r"\b(from|import) (analysis|_report)\b", text := _read(path))
+                if uses_us or name.endswith(".qmd") or name.startswith("_report/"):
+                    found[name] = text
+    return found
+
+
+def _planned(folder: Path, found: int, changes: dict[str, Any]) -> tuple[Files, list[str]]:
+    """The new text of each file that changes, and the report."""
+    with ZipFile(_HERE / f"format{found}.zip") as recorded:
+        base = {name: recorded.read(name).decode() for name in recorded.namelist() if not name.endswith("/")}
+    template = (path for pattern in files.PROJECT_FILES for path in sorted(files.TEMPLATE.glob(pattern)))
+    new = {path.relative_to(files.TEMPLATE).as_posix(): _read(path) for path in template}
+    theirs = _their_files(folder, {*base, *new, ".gitignore"}, changes["retired"])
     try:
-        changes = _changes(folder, YAML(typ="safe").load(Path(__file__).with_name("format1.yml")))
-    except (YAMLError, UnicodeError) as error:
-        raise InputError(f"Nothing was changed, because a file in {folder} cannot be read: {error}") from None
-    backup = next(path for n in count(1) if not (path := folder / f"_backup-{n}").exists())
-    for name in changes:
+        merged, notes = plan(base, theirs, new, changes)
+    except YAMLError as error:
+        raise InputError(f"Nothing was changed, because a YAML file in {folder} cannot be read: {error}") from None
+    if lacking := [line for line in changes["ignored"] if line not in theirs.get(".gitignore", line).split()]:
+        merged[".gitignore"] = "\n".join([theirs[".gitignore"].rstrip("\n"), *lacking, ""])
+
+    changed, report = {}, []
+    for name, text in sorted(merged.items()):
+        if name.endswith(".ipynb") or ((folder / name).is_symlink() and name not in new):
+            if text != theirs[name] or "analysis.report" in text:
+                report.append(f"{name}: left alone, as a notebook or a link. Check its calls.")
+        elif text != theirs.get(name):
+            if (folder / name).parent.is_symlink():
+                raise InputError(
+                    f"Nothing was changed, because {Path(name).parent} is a link. Put a copy in its place."
+                )
+            if re.search("[\udc80-\udcff]", text):
+                raise InputError(f"Nothing was changed, because {name} is not UTF-8. Save it as that.")
+            changed[name] = text
+            report.append(f"{name}: {_outcome(name, text, theirs, new)}")
+        elif new.get(name) not in (None, text, base.get(name)):
+            report.append(f"{name}: kept as you had it. Compare it with the new one, {files.TEMPLATE / name}.")
+    retired = [f"{name}: moved to the backup." for name in changes["retired"] if (folder / name).exists()]
+    return changed, [*report, *retired, *sorted(set(notes))]
+
+
+def _outcome(name: str, text: str, theirs: Files, new: Files) -> str:
+    if name not in theirs:
+        return "added."
+    if name not in new:
+        return "yours, brought up to date."
+    if text == new[name]:
+        return "replaced, since you had not edited it."
+    kept = "; ".join(edits(name, text, new[name]))
+    return f"renewed, with your edits.{f' Check that these still hold: {kept}' if kept else ''}"
+
+
+def _stage(folder: Path, changed: Files, report: list[str]) -> None:
+    """Write the backup and the new files out of sight. One renaming then commits the project to them."""
+    draft = folder / f"{_READY}-draft"
+    shutil.rmtree(draft, ignore_errors=True)
+    for name, text in changed.items():
+        waiting = draft / _WAITING / name
+        waiting.parent.mkdir(parents=True, exist_ok=True)
+        waiting.write_text(text, encoding="utf-8")
         if (folder / name).exists():
-            (backup / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(folder / name, backup / name)
-    for name in sorted(changes, key=lambda name: name == "_quarto.yml"):  # the format's mark comes last
-        with files.replacing(folder / name) as scratch:
-            scratch.write_text(changes[name][0], encoding="utf-8")
-    report = [f"{name}: {what}" for name, (_, what) in changes.items()]
-    return [*report, f"The earlier files are in {backup}. Run `quarto render` to make the site again."]
-
-
-def _changes(folder: Path, known: dict[str, Any]) -> dict[str, tuple[str, str]]:
-    """The new text of each file that changes, with what happened to it."""
-    template = {
-        path.relative_to(files.TEMPLATE).as_posix(): path.read_text(encoding="utf-8")
-        for pattern in files.PROJECT_FILES
-        for path in sorted(files.TEMPLATE.glob(pattern))
-    }
-    own = (path.relative_to(folder) for pattern in ("*.qmd", "*.py", "*.ipynb") for path in folder.rglob(pattern))
-    names = {path.as_posix() for path in own if not re.match(r"\.|_site|_backup-", path.parts[0])}
-    names |= {name for name in (*template, "analysis.yml", ".gitignore") if (folder / name).exists()}
-    theirs = {name: (folder / name).read_bytes().decode("utf-8-sig", "surrogateescape") for name in sorted(names)}
-    theirs = {name: text.replace("\r\n", "\n") for name, text in theirs.items()}
-    changes = {}
-    for name, new in template.items():
-        if name in known["pages"]:
-            if name in theirs:
-                changes[name] = pages.merge(known["pages"][name], theirs[name], new)
-        elif name not in theirs:
-            changes[name] = new, "added"
-        elif name == "_quarto.yml":
-            changes[name] = _merge_config(known["config"], theirs[name], new), "new settings added beside yours"
-        elif name not in known["files"]:
-            raise InputError(f"Nothing was changed, because the new layout needs the name {name}. Rename yours.")
-        elif pages.mark(theirs[name]) == known["files"][name]:
-            changes[name] = new, "replaced, since you had not edited it"
-        elif name.endswith(".css"):
-            added = [line for line in theirs[name].splitlines() if pages.mark(line) not in known["css"]]
-            changes[name] = "\n".join([new, *added, ""]), "renewed, with your rules at the end"
-    changes |= _small_edits(theirs)
-    for name, text in theirs.items():
-        text, what = changes.get(name, (text, "kept"))
-        if (redirected := calls.redirect(text, known["calls"])) != text:
-            changes[name] = redirected, f"{what}; its calls to the old report functions go to {calls.EARLIER}"
-    if any(calls.EARLIER in what for _, what in changes.values()):
-        changes |= {name: (code, "added") for name, code in calls.modules(known["calls"], template).items()}
-    for name, (text, _) in changes.items():
-        if re.search("[\udc80-\udcff]", text):
-            raise InputError(f"Nothing was changed, because {name} is not UTF-8. Save it as that.")
-    return {name: change for name, change in changes.items() if change[0] != theirs.get(name)}
-
-
-def _small_edits(theirs: dict[str, str]) -> dict[str, tuple[str, str]]:
-    edits = {}
-    if "/_site/" in theirs.get(".gitignore", ""):
-        edits[".gitignore"] = theirs[".gitignore"].rstrip("\n") + "\n/_pdf/\n__pycache__/\n", "ignores the PDF's folder"
-    screening = theirs.get("network-screening.qmd", "")
-    # An author who took the ranking off the site must not find it back on the new pages.
-    if "analysis.yml" in theirs and not ("top_table(" in screening and "downloads(" in screening):
-        text = theirs["analysis.yml"].rstrip("\n") + "\npublish_links: false\n"
-        edits["analysis.yml"] = text, "sets publish_links to false, since you had taken the ranking off the site"
-    return edits
-
-
-def _merge_config(old: dict[str, Any], theirs: str, new: str) -> str:
-    def merge(old: Any, theirs: Any, new: Any) -> Any:
-        if new == old:
-            return theirs
-        if isinstance(theirs, dict) and isinstance(new, dict):
-            for key, value in new.items():
-                if key in theirs:
-                    theirs[key] = merge(old.get(key), theirs[key], value)
-                elif key not in old:
-                    theirs[key] = value
-            return theirs
-        if isinstance(new, list) or str(new).endswith(".py"):  # filters and scripts add up
-            before, ours, wanted = (value if isinstance(value, list) else [value] for value in (old, theirs, new))
-            return ours + [item for item in wanted if item not in before + ours]
-        return new if theirs == old else theirs
-
-    yaml, out = YAML(), io.StringIO()
-    yaml.preserve_quotes, yaml.width = True, 1000
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(merge(old, yaml.load(theirs), YAML(typ="safe").load(new)), out)
-    return out.getvalue()
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(folder / name, draft / name)
+            shutil.copymode(folder / name, waiting)
+    (draft / _REPORT).write_text("\n".join([*report, ""]), encoding="utf-8")
+    draft.rename(folder / _READY)

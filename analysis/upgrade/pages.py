@@ -1,105 +1,108 @@
-"""An author's edits to an old page, carried into the new one."""
+"""An author's edits to a page, carried into the new page block by block."""
 
 import re
+from collections.abc import Callable
 from difflib import SequenceMatcher
+from itertools import accumulate
 
-from xxhash import xxh32_hexdigest
-
-Sections = dict[str, list[str]]  # blocks, by heading; the opening has the heading ""
-_LABEL = r"(?:#\| label: |[{ ]#)((?:fig|tbl|eq|sec)-[\w-]+)"
-
-
-def mark(text: str) -> str:
-    """What a release records of its own text, to know it again however an editor has wrapped it."""
-    return xxh32_hexdigest(" ".join(text.split()).encode(errors="replace"))
+LABEL = r"(?:#\| label: |[{ ]#)((?:fig|tbl|eq|sec)-[\w-]+)"
+_BLOCK = (
+    r"(?ms)^(`{3,}).*?^\1 *$|^<!--.*?-->[^\n]*|\A---\n.*?^---$|^(?::::|#+ )[^\n]*|^[ \t]*\S.*?(?=\n\s*$|\n```|\n:::|\Z)"
+)
 
 
-def sections(page: str) -> Sections:
-    """Paragraphs, cells and whole divs, so that moving a block never unbalances a fence."""
-    found: Sections = {"": [""]}
-    blocks, fence, depth = found[""], "", 0
-    for line in page.splitlines(keepends=True):
-        if not fence and not depth and line.startswith("## "):
-            heading = re.sub(r"{.*}", "", line[3:]).strip()
-            blocks = found.setdefault(f"{heading} {len(found)}" if heading in found else heading, [""])
-        if ticks := re.match(r"`{3,}", line):
-            fence = ticks[0] if not fence else "" if line.strip() == fence else fence
-        elif not fence and line.startswith(":::"):
-            depth += 1 if line.strip(": \n") else -1
-        if line.strip() or fence or depth:
-            blocks[-1] += line
-        else:
-            blocks.append("")
-    return {heading: [block.rstrip("\n") for block in blocks if block] for heading, blocks in found.items()}
+def blocks(page: str) -> list[str]:
+    """Cells, comments, headings, paragraphs and the single lines that open and close a div."""
+    return [found[0] for found in re.finditer(_BLOCK, page)]
 
 
-def merge(old: Sections, their_page: str, new_page: str) -> tuple[str, str]:
-    """The merged page, and what happened. `old` holds the marks of the page as it was released."""
-    theirs, merged = sections(their_page), sections(new_page)
-    if {heading: [*map(mark, blocks)] for heading, blocks in theirs.items()} == old:
-        return new_page, "replaced, since you had not edited it"
-    setup = next((block for block in merged[""] if "Study()" in block), "")
-    merged = {heading: blocks for heading, blocks in merged.items() if heading in theirs or heading not in old}
-    order, previous, kept = list(merged), "", []
-    for heading, blocks in theirs.items():
-        edited = _apply_edits(old.get(heading), blocks, merged.get(heading, merged[previous]))
-        if edited is not None:
-            previous = heading if heading in merged else previous
-            merged[previous] = edited
+def _depths(page: list[str]) -> list[int]:
+    """How many divs are open before each block, and at the end."""
+    steps = (0 if not block.startswith(":::") else 1 if block.strip(": ") else -1 for block in page)
+    return list(accumulate(steps, initial=0))
+
+
+def _identity(block: str) -> tuple[str, str]:
+    """A block's kind, and its name if it has one."""
+    kind = re.match(r"`{3}|#+ |:::|<!--|", block)
+    name = re.search(rf"{LABEL}|\A# |(?<=\nstudy = )Study", block)
+    return kind[0] if kind else "", name[name.lastindex or 0] if name else ""
+
+
+def _match(page: list[str], other: list[str]) -> dict[int, int]:
+    """Each block's kin in another version: the same, of the same name, much alike, or else in the same gap."""
+    ours, others = ({at: _identity(b) for at, b in enumerate(p) if not b.startswith(":::")} for p in (page, other))
+    scored = []
+    for at, (kind, name) in ours.items():
+        for there in (there for there in others if others[there][0] == kind):
+            likeness = SequenceMatcher(None, page[at].split(), other[there].split()).ratio()
+            if name and others[there][1]:
+                likeness = 2 if name == others[there][1] else 0
+            scored.append((-likeness, abs(at - there), at, there))
+    kin: dict[int, int] = {}
+    for unlikeness, _, at, there in sorted(scored):
+        if unlikeness < -0.5 and at not in kin and there not in kin.values():
+            kin[at] = there
+    for before, at, after in zip([-1, *ours], ours, list(ours)[1:], strict=False):
+        earlier, there = [-1, -1, *(place for place in others if place < kin.get(after, 0))][-2:]
+        is_alike = there in others and ours[at][0] == others[there][0] != "```"
+        is_in_gap = ours[at][0].startswith("#") or kin.get(before) == earlier  # a heading goes with what follows it
+        if is_alike and is_in_gap and at not in kin and there not in kin.values():
+            kin[at] = there
+    return kin
+
+
+def _close_own_divs(theirs: list[str], base: list[str], origin: dict[int, int]) -> None:
+    """The template's divs are laid out anew. Each of the author's becomes one block, with all that it holds."""
+    depths = _depths(theirs)
+    for start in reversed([at for at in range(len(theirs)) if depths[at + 1] > depths[at]]):
+        end = next((at for at in range(start + 1, len(depths)) if depths[at] <= depths[start]), len(theirs))
+        if theirs[start] in base and (end - start == 2 or origin.keys() & range(start, end)):
             continue
-        elsewhere = "\n".join(block for other in merged if other != heading for block in merged[other])
-        for label in set(re.findall(_LABEL, elsewhere)):  # a figure that has moved must not be named twice
-            if label in re.findall(_LABEL, "\n".join(blocks)):
-                blocks = [re.sub(rf"\b{label}(?![\w-])", f"{label}-kept", block) for block in blocks]
-        if heading not in merged:
-            order.insert(order.index(previous) + 1, heading)
-        merged[heading], previous = blocks, heading
-        if heading in old:
-            kept.append(heading or "the opening")
-    # The new cells need the new imports, and the author's need the old.
-    if "the opening" in kept:
-        merged[""].append(setup.replace("study = Study()\n", ""))
-    elif setup and (imports := re.search(r"from analysis\.report import .*", "\n".join(theirs[""]))):
-        merged[""].insert(merged[""].index(setup) + 1, f"```{{python}}\n#| echo: false\n{imports[0]}\n```")
-    what = "renewed, with your edits"
-    if kept:
-        what += f". These parts stay as you had them, so check their account of the method: {'; '.join(kept)}"
-    return "\n\n".join(block for heading in order for block in merged[heading] if block) + "\n", what
+        theirs[start:end] = ["\n" + "\n\n".join(filter(None, theirs[start:end]))] + [""] * (end - start - 1)
+        for at in range(start, end):
+            origin.pop(at, None)
 
 
-def _apply_edits(old: list[str] | None, theirs: list[str], new: list[str]) -> list[str] | None:
-    """The new section with the author's edits, or None if they changed something that it no longer has."""
-    if old is None:
-        return None
-    result = list(new)
-    for kind, start, end, their_start, their_end in SequenceMatcher(None, old, [*map(mark, theirs)]).get_opcodes():
-        marks, added = [*map(mark, result)], theirs[their_start:their_end]
-        if kind == "insert":
-            at = marks.index(old[start - 1]) + 1 if start and old[start - 1] in marks else len(result)
-            at = len(result) if start == len(old) else at if start else 0
-            result[at:at] = added
-        elif kind != "equal":
-            at = marks.index(old[start]) if old[start] in marks else len(marks)
-            if marks[at : at + end - start] == old[start:end]:
-                result[at : at + end - start] = added
-            elif len(added) == end - start and all(map(_is_prose, added)):
-                for paragraph in added:
-                    _place(paragraph, result)
-            else:
-                return None
-    return result
+def merge(base_page: str, their_page: str, new_page: str, merge_block: Callable[[str, str, str], str]) -> str:
+    base, theirs, new = blocks(base_page), blocks(their_page), blocks(new_page)
+    origin, successor = _match(theirs, base), _match(base, new)
+    _close_own_divs(theirs, base, origin)
+    their_depths, depths = _depths(theirs), _depths(new)
+    sections = [at for at, block in enumerate(new) if block.startswith("## ") and not depths[at]] + [len(new)]
 
+    merged, added = list(new), [""] * (len(new) + 1)  # the author's additions stand before the new block of that index
+    surviving = {successor.get(old) for old in origin.values()}
+    for place in set(successor.values()) - surviving:
+        section = range(place, min(start for start in sections if start > place))
+        for at in section if place in sections and not surviving & set(section) else [place]:
+            merged[at] = ""
 
-def _is_prose(block: str) -> bool:
-    return not re.search(r"```|:::|{#|@(fig|tbl)-", block)
+    order = [origin[at] for at in sorted(origin)]
+    runs = SequenceMatcher(None, order, sorted(order), autojunk=False).get_matching_blocks()
+    unmoved = {old for run in runs for old in order[run.a : run.a + run.size]}
+    cursor = 0
+    for at, block in enumerate(theirs):
+        old = origin.get(at, -1)
+        is_edited = old < 0 or block.split() != base[old].split()
+        if old in successor:
+            place = successor[old]
+            block = merge_block(base[old], block, new[place]) if is_edited else new[place]
+            merged[place] = block if old in unmoved else ""
+            if old in unmoved:
+                cursor = place + 1
+                continue
+        elif not is_edited or not block or block.startswith(":::"):
+            continue
+        if block.startswith("## "):
+            cursor = min(start for start in sections if start >= cursor)
+        while depths[cursor] > their_depths[at]:
+            cursor += 1
+        added[cursor] += f"\n\n::: optional\n{block}\n:::" if depths[cursor] < their_depths[at] else f"\n\n{block}"
 
-
-def _place(paragraph: str, section: list[str]) -> None:
-    """A reworded paragraph takes the place of the new one that is plainly its kin, or else joins the section."""
-    likeness = [
-        SequenceMatcher(None, paragraph.split(), block.split()).ratio() if _is_prose(block) else 0 for block in section
-    ]
-    if max(likeness) > 0.5:
-        section[likeness.index(max(likeness))] = paragraph
-    else:
-        section.append(paragraph)
+    pieces = (piece.strip("\n") for pair in zip(added, [*merged, ""], strict=True) for piece in pair)
+    page = "\n\n".join(filter(None, pieces)) + "\n"
+    page = re.sub(r"(?m)^(:::+ *\S.*)\n\n", r"\1\n", re.sub(r"(?m)\n\n(:::+)$", r"\n\1", page))
+    while (tidier := re.sub(r"(?m)^::: .*(answer|optional).*\n:::\n+", "", page)) != page:
+        page = tidier
+    return page
