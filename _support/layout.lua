@@ -27,8 +27,13 @@ function Table(grid)
 end
 
 function Div(block)
-  if block.classes:includes("answer") and in_pdf then
-    return shaded(block.content, "#f0f6fa", pandoc.RawBlock)
+  if not in_pdf then return nil end
+  if block.classes:includes("for-authors") then return {} end
+  if block.classes:includes("answer") then return shaded(block.content, "#f0f6fa", pandoc.RawBlock) end
+  if block.classes:includes("sheet") then
+    block.content:insert(1, pandoc.RawBlock("typst", "#block(breakable: false, width: 100%)["))
+    block.content:insert(pandoc.RawBlock("typst", "]"))
+    return block
   end
 end
 
@@ -45,5 +50,21 @@ end
 function Header(heading)
   if in_pdf and heading.identifier == "sec-data" then
     return { pandoc.RawBlock("typst", "#heading(level: 2, numbering: none)[Contents]\n#outline(title: none, depth: 1)"), heading }
+  end
+end
+
+-- Pandoc leaves these marks live in Typst: headings, lists, dashes, soft hyphens and the like.
+local LIVE = { "^[=/+%-]", "^%d+%.$", "^%.%a", "%-[%-?]", "%.%.%." }
+
+local function as_text(word)
+  for _, mark in ipairs(LIVE) do
+    if word.text:find(mark) then return pandoc.RawInline("typst", (word.text:gsub("[!-/:-@[-`{-~]", "\\%0"))) end
+  end
+end
+
+function Pandoc(document)
+  if in_pdf then
+    document.blocks = document.blocks:walk({ Str = as_text })
+    return document
   end
 end
