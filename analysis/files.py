@@ -11,14 +11,8 @@ PACKAGE = Path(__file__).parent
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
 REPORT = "_report"  # the folder of a project's shared sentences, drawing code and published figures
 PUBLISHED = TEMPLATE / REPORT / "published.yml"
-PROJECT_FILES = ("*.qmd", "_quarto*.yml", "references.bib", "_support/*.*", f"{REPORT}/*.*")
+PROJECT_FILES = ("*.qmd", "_quarto*.yml", "references.bib", "_support/*.*", f"{REPORT}/*.*", "data/README.md")
 PARTIAL = ".crashfreq-partial"
-
-LINKS = Path("processed/shapefiles/openroads.parquet")
-TRAFFIC = Path("models/aadt_estimates.parquet")
-COLLISIONS = Path("features/road_link_annual.parquet")
-FEATURES = Path("features/network_features.parquet")
-STAGE2 = (LINKS, TRAFFIC, COLLISIONS, FEATURES)
 
 
 def project_format(folder: Path) -> int | None:

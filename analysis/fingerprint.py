@@ -1,15 +1,16 @@
 """What a result depends on: the data, the settings and the code that computes it."""
 
 import hashlib
+import re
 import sys
 from collections.abc import Iterable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from xxhash import xxh3_128
 
+import roadfiles
 from analysis import __version__, files
 from analysis.errors import InputError
 from analysis.settings import Settings, input_files, portable
@@ -26,13 +27,38 @@ def digest(paths: Iterable[Path]) -> str:
 
 # Taken at import, so that code edited during a run is not credited with that run's results.
 _SOURCES = [
-    path for pattern in ("*.py", "data/*.py", "models/*.py", "diagnostics/*.py") for path in files.PACKAGE.glob(pattern)
+    *(path for folder in ("", "models", "diagnostics") for path in sorted((files.PACKAGE / folder).glob("*.py"))),
+    *sorted(Path(roadfiles.__file__).parent.glob("*.py")),
 ]
-CODE = digest([*sorted(_SOURCES), files.PUBLISHED])
+CODE = digest([*_SOURCES, files.PUBLISHED])
 _XGBOOST = "xgboost" if sys.platform == "darwin" else "xgboost-cpu"
-VERSIONS = {"crashfreq": __version__} | {
-    name: version(name) for name in ("numpy", "scipy", "pandas", "pyarrow", "duckdb", "statsmodels", _XGBOOST)
-}
+_COMPUTING = ("numpy", "scipy", "pandas", "pyarrow", "duckdb", "statsmodels", _XGBOOST)
+_READING = ("chardet", "python-calamine", "pyogrio", "shapely", "pyproj", "python-dateutil", "msgspec", "ruamel.yaml")
+# Wheels carry their own GDAL, GEOS and PROJ. Conda installs them apart, and names each with its version.
+_NATIVE = ("libgdal-core", "libgdal", "geos", "proj", "proj-data")
+
+
+def _versions() -> dict[str, str]:
+    """From the names of the folders that record an install, since opening each would hold up every page."""
+    installed: dict[str, str] = {}
+    for folder in reversed(sys.path):
+        for record in Path(folder).glob("*.dist-info"):
+            name, _, release = record.stem.partition("-")
+            installed[re.sub(r"[_.]", "-", name.lower())] = release
+    found = {
+        name: installed.get(name.replace(".", "-")) or _recorded_version(name) for name in (*_COMPUTING, *_READING)
+    }
+    conda = [record.stem.rsplit("-", 2) for record in sorted(Path(sys.prefix, "conda-meta").glob("*-*-*.json"))]
+    return found | {name: release for name, release, _ in conda if name in _NATIVE}
+
+
+def _recorded_version(name: str) -> str:
+    from importlib.metadata import version
+
+    return version(name)
+
+
+VERSIONS = {"crashfreq": __version__} | _versions()
 
 
 class Run:

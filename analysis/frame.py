@@ -13,12 +13,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis import parallel
+from roadfiles.text import BLANK as BLANK
+from roadfiles.text import COVARIATE as COVARIATE
 
 Array = NDArray[Any]
 
 LOG_EXPOSURE_UNIT = math.log(365 / 1e6)  # from vehicles a day × km to million vehicle-km a year
-COVARIATE = "covariate:"  # keeps users' column names apart from ours
-BLANK = "(blank)"
 BLOCK_ROWS = 65_000  # small enough to stay in the processor's cache, and large enough for threads to pay
 _PILOT_FROM_ROWS = 150_000
 _LARGE_ROWS = 1_000_000

@@ -1,6 +1,5 @@
 """Threads whose number never changes a result: work is cut the same way and summed in order."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,15 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from roadfiles.parallel import threads
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _AHEAD = 24
-
-
-def threads() -> int:
-    asked = os.environ.get("CRASHFREQ_THREADS", "")
-    return max(1, int(asked)) if asked.isdecimal() else min(os.cpu_count() or 1, 8)
 
 
 @cache

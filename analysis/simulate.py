@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from analysis import files, limits
-from analysis.data.formats import Parquet
-from analysis.data.stage2 import SIMULATED_MARK, is_simulated
+from analysis import files
 from analysis.errors import InputError
 from analysis.frame import Array
 from analysis.network import COVID_YEARS
 from analysis.published import published
 from analysis.sample import generator
+from roadfiles import limits
+from roadfiles.formats import Parquet
+from roadfiles.settings import COLLISIONS, FEATURES, LINKS, STAGE2, TRAFFIC
+from roadfiles.stage2 import SIMULATED_MARK, is_simulated
 
 DEFAULT_SCALE = 0.1
 _FORMS = {"Single Carriageway": 1.0, "Dual Carriageway": 0.85, "Roundabout": 1.3, "Slip Road": 0.7}
@@ -58,17 +60,17 @@ _GEOPARQUET = {b"geo": json.dumps({"version": "1.1.0", "primary_column": "geomet
 
 def simulate(folder: Path, scale: float = DEFAULT_SCALE, seed: int = 1) -> int:
     """Write the four Stage 2 files and return the number of rows. Real data are never replaced."""
-    for file in files.STAGE2:
+    for file in STAGE2:
         if (folder / file).exists() and not is_simulated(Parquet(folder / file, str(folder / file))):
             raise InputError(f"{folder / file} exists and is not simulated. Choose another folder.")
     tables = _tables(scale, seed)
     # Without its traffic file a folder is refused, so a killed run cannot leave a mix of two networks.
-    (folder / files.TRAFFIC).unlink(missing_ok=True)
+    (folder / TRAFFIC).unlink(missing_ok=True)
     for file, table in tables.items():
         with files.replacing(folder / file) as scratch:
-            metadata = SIMULATED_MARK | (_GEOPARQUET if file == files.LINKS else {})
+            metadata = SIMULATED_MARK | (_GEOPARQUET if file == LINKS else {})
             pq.write_table(table.replace_schema_metadata(metadata), scratch, store_schema=True)
-    return len(tables[files.TRAFFIC])
+    return len(tables[TRAFFIC])
 
 
 def _tables(scale: float, seed: int) -> dict[Path, pa.Table]:
@@ -126,7 +128,7 @@ def _tables(scale: float, seed: int) -> dict[Path, pa.Table]:
         "estimated_aadt": aadt.T.ravel(),
     }
     features = {"link_id": ids, "speed_limit_mph_effective": np.array(_SPEEDS, float)[speed]}
-    columns = {files.LINKS: links, files.FEATURES: features, files.COLLISIONS: collisions, files.TRAFFIC: traffic}
+    columns = {LINKS: links, FEATURES: features, COLLISIONS: collisions, TRAFFIC: traffic}
     return {file: pa.table(table) for file, table in columns.items()}
 
 

@@ -27,7 +27,7 @@ from analysis.models.design import Design
 from analysis.models.fitted import Model
 from analysis.models.fitting import Fits, FitsByMean
 from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS
-from analysis.network import Account, Network
+from analysis.network import Account, Network, load
 from analysis.sample import random_rows
 from analysis.settings import load_settings, parse_settings, stage2_folder, with_data
 
@@ -104,8 +104,6 @@ class Study:
 
     @cached_property
     def network(self) -> Network:
-        from analysis.data.load import load
-
         network = load(self.settings, self._table)
         self.run.confirm_unchanged()
         if not self.settings.allow_no_zeros:
@@ -263,9 +261,7 @@ class Study:
 
     def predict(self, rows: pd.DataFrame | str | Path) -> pd.DataFrame:
         """New rows in the data's own columns, with `predicted`, `lower`, `upper` and `outside_range` added."""
-        from analysis.data.new_rows import read_new_rows
-
-        new, given = read_new_rows(Path(rows) if isinstance(rows, str) else rows, self.settings, self.network)
+        new, given, _ = self.network.new_rows(rows, self.settings)
         found = performance.predict(self.model(), new).set_axis(given.index)
         return pd.concat([given.rename(columns={name: f"{name} (given)" for name in found}), found], axis=1)
 

@@ -7,9 +7,13 @@ import duckdb
 import geopandas
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import shapely
 
-from analysis import files
 from analysis.simulate import simulate
+from roadfiles.settings import COLLISIONS, FEATURES, LINKS, STAGE2, TRAFFIC
 
 NATIONAL_ROWS = 21_675_570
 VARIANTS = ("sparse", "dense", "shuffled", "covariates", "csv")
@@ -37,6 +41,7 @@ def network(work: Path, rows: int, variant: str = "sparse") -> Path:
     text = "data: .\n"
     if variant == "sparse":
         simulate(folder, rows / NATIONAL_ROWS, seed=7)  # not the seed that the solver was tuned on
+        _as_published(folder / LINKS)
     elif variant == "csv":
         _as_csv(network(work, rows).parent, folder)
         text = _CSV_SETTINGS
@@ -52,7 +57,7 @@ def network(work: Path, rows: int, variant: str = "sparse") -> Path:
 def new_rows(settings: Path) -> pd.DataFrame:
     """A later year's row for each link of a simulated network."""
     columns = ["link_id", "link_length_km", "road_classification", "form_of_way", "is_trunk", "is_primary"]
-    return pd.read_parquet(settings.parent / files.LINKS, columns=columns).assign(year=2025, estimated_aadt=2000)
+    return pd.read_parquet(settings.parent / LINKS, columns=columns).assign(year=2025, estimated_aadt=2000)
 
 
 def records(work: Path, rows: int) -> Path:
@@ -61,9 +66,9 @@ def records(work: Path, rows: int) -> Path:
     if not (settings := folder / "analysis.yml").exists():
         folder.mkdir(parents=True, exist_ok=True)
         source, rng = network(work, rows).parent, np.random.default_rng(7)
-        links = geopandas.read_parquet(source / files.LINKS).drop(columns=["route", "from_km", "to_km"])
+        links = geopandas.read_parquet(source / LINKS).drop(columns="road_number")
         links = links.to_crs(links.estimate_utm_crs())
-        links["aadt"] = pd.read_parquet(source / files.TRAFFIC, columns=["estimated_aadt"])[: len(links)]
+        links["aadt"] = pd.read_parquet(source / TRAFFIC, columns=["estimated_aadt"])[: len(links)]
         links.to_parquet(folder / "roads.parquet")
         risk = links.aadt * links.link_length_km * rng.gamma(1, 1, len(links))
         near = rng.choice(len(links), round(len(links) * 0.554), p=risk / risk.sum())
@@ -74,31 +79,47 @@ def records(work: Path, rows: int) -> Path:
     return settings
 
 
+def _as_published(file: Path) -> None:
+    """The real link file has lines of several vertices, a number for classified roads, and no positions."""
+    table, rng = pq.read_table(file), np.random.default_rng(7)
+    ends = shapely.get_coordinates(shapely.from_wkb(table["geometry"])).view(complex).reshape(-1, 2)
+    sizes = 1 + rng.geometric(1 / 6, len(table))
+    link = np.repeat(np.arange(len(table)), sizes)
+    share = (np.arange(len(link)) - (sizes.cumsum() - sizes)[link]) / (sizes[link] - 1)
+    bow = 1j * rng.normal(0, 0.2, len(table))[link] * share * (1 - share)
+    points = ends[link, 0] + (share + bow) * (ends[:, 1] - ends[:, 0])[link]
+    lines = shapely.to_wkb(shapely.linestrings(points.real, points.imag, indices=link))
+    is_numbered = pc.is_in(table["road_classification"], pa.array(["Motorway", "A Road", "B Road"]))
+    number = pc.if_else(is_numbered, table["route"], None)
+    table = table.drop_columns(["route", "from_km", "to_km", "geometry"]).append_column("road_number", number)
+    pq.write_table(table.append_column("geometry", pa.array(lines, pa.binary())), file)
+
+
 def _densify(folder: Path) -> None:
     """About five collisions a row, and hundreds on the busiest."""
-    rng, rows = np.random.default_rng(7), pd.read_parquet(folder / files.TRAFFIC)
+    rng, rows = np.random.default_rng(7), pd.read_parquet(folder / TRAFFIC)
     links = rows.link_id.nunique()
     lasting = np.tile(rng.gamma(2, 0.5, links), len(rows) // links)
     rows["collision_count"] = rng.poisson(lasting * rows.pop("estimated_aadt") ** 0.8 / 70)
-    rows.query("collision_count > 0").to_parquet(folder / files.COLLISIONS, index=False)
+    rows.query("collision_count > 0").to_parquet(folder / COLLISIONS, index=False)
 
 
 def _shuffle(folder: Path) -> None:
-    for file in files.STAGE2:
+    for file in STAGE2:
         pd.read_parquet(folder / file).sample(frac=1, random_state=7).to_parquet(folder / file, index=False)
 
 
 def _add_covariates(folder: Path) -> None:
-    features = pd.read_parquet(folder / files.FEATURES)
+    features = pd.read_parquet(folder / FEATURES)
     features[_COVARIATES] = np.random.default_rng(7).normal(size=(len(features), len(_COVARIATES)))
-    features.to_parquet(folder / files.FEATURES, index=False)
+    features.to_parquet(folder / FEATURES, index=False)
 
 
 def _as_csv(source: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    links, traffic, collisions, features = (duckdb.read_parquet(str(source / file)) for file in files.STAGE2)
+    links, traffic, collisions, features = (duckdb.read_parquet(str(source / file)) for file in STAGE2)
     counts = ("collision_count", "fatal_count", "serious_count")
-    links = links.select("* EXCLUDE (geometry, route, from_km, to_km)")
+    links = links.select("* EXCLUDE (geometry, road_number)")
     joined = traffic.join(links, "link_id").join(features, "link_id").join(collisions, "link_id, year", how="left")
     filled = ", ".join(f"coalesce({name}, 0) AS {name}" for name in counts)
     joined.select(f"* REPLACE ({filled})").write_csv(str(folder / "table.csv"))

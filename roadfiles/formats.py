@@ -24,7 +24,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from roadfiles import limits
 from roadfiles.errors import InputError, nearest, reading
 from roadfiles.lines import Lines
-from roadfiles.text import encoded, spelling_key, united
+from roadfiles.text import Array, encoded, spelling_key, united
 
 MERGED = "a merged cell"  # what a workbook's count reads as if it spans several rows
 _HEADER_WITHIN_ROWS = 50
@@ -143,7 +143,8 @@ class Parquet(Table):
             geo = json.loads((file.metadata.metadata or {}).get(b"geo", "{}"))
             shapes = geo.get("columns", {})
             self.headers = [f.name for f in self.schema if f.name not in shapes and not pa.types.is_nested(f.type)]
-            if (column := geo.get("primary_column")) in self.schema.names:
+            self.geometry = column = geo.get("primary_column", "")
+            if column in self.schema.names:
                 crs, encoding = shapes[column].get("crs", "OGC:CRS84") or "", shapes[column]["encoding"]
                 self.lines = Lines(
                     lambda: (_as_wkb(batch, encoding) for batch in self.batches(column)),
@@ -170,7 +171,8 @@ def _as_wkb(shapes: pa.Array, encoding: str) -> pa.Array:
         return shapes
     import shapely
 
-    points, offsets = shapes, []
+    points = shapes
+    offsets: list[Array] = []
     while not pa.types.is_struct(points.type):
         offsets.insert(0, np.append(0, points.value_lengths().fill_null(0).to_numpy().cumsum()))
         points = points.flatten()
@@ -376,7 +378,7 @@ class Delimited(Table):
                     chunks[:] = [united(chunks)]
         # Each note takes its place again as a row, with its text in the first column, so that it can be listed.
         places = [line - self._title_lines - 2 for line in notes]
-        texts = [list(notes.values()), *([[None] * len(notes)] * (len(columns) - 1))]
+        texts = [np.array(list(notes.values()), object), *[np.full(len(notes), None)] * (len(columns) - 1)]
         return [_inserted(chunks, places, cells) for chunks, cells in zip(columns, texts, strict=True)]
 
     def _batches(self, used: list[str], notes: dict[int, str]) -> Iterator[pa.RecordBatch]:
@@ -419,7 +421,7 @@ def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             yield batch
 
 
-def _inserted(chunks: Chunks, places: list[int], cells: Sequence[str | None]) -> Chunks:
+def _inserted(chunks: Chunks, places: list[int], cells: Array) -> Chunks:
     """The column with further cells, which end up at `places`."""
     before = np.array(places, int) - np.arange(len(places))
     result, start, done = [], 0, 0

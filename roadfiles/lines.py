@@ -90,7 +90,8 @@ def _as_lines(binary: pa.Array) -> Array:
     with np.errstate(invalid="ignore"), reading("A shape", (NotImplementedError,), "Save the file as a GeoPackage."):
         shapes = shapely.from_wkb(binary.to_numpy(zero_copy_only=False), on_invalid="ignore")
         length = shapely.length(shapes)
-    return np.where((shapely.get_dimensions(shapes) == 1) & (length > 0) & np.isfinite(length), shapes, None)
+    shapes[~((shapely.get_dimensions(shapes) == 1) & (length > 0) & np.isfinite(length))] = None
+    return shapes
 
 
 def _middles(binary: pa.Array) -> Array:
@@ -124,10 +125,12 @@ def _middles(binary: pa.Array) -> Array:
 def hilbert_distance(points: Array) -> Array:
     """How far along a Hilbert curve each point lies. Unknown points come last."""
     known, last = ~np.isnan(points[:, 0]), 2**_CURVE_BITS - 1
+    distance = np.full(len(points), 2**32 - 1, np.uint32)
     if not known.any():
-        return np.zeros(len(points))
-    shifted = points[known] - points[known].min(axis=0)
-    x, y = (shifted.T * (last / (shifted.max() or 1))).astype(np.uint32)
+        return distance
+    shifted = [axis[known] - np.nanmin(axis) for axis in points.T]
+    scale = last / (max(axis.max() for axis in shifted) or 1)
+    x, y = ((axis * scale).astype(np.uint16) for axis in shifted)
     along = np.zeros(len(x), np.uint32)
     for bit in reversed(range(_CURVE_BITS)):
         right, upper = x >> bit & 1, y >> bit & 1
@@ -135,6 +138,5 @@ def hilbert_distance(points: Array) -> Array:
         # The two lower quadrants hold the curve transposed, and the right one also mirrored.
         mirror, swap = last * (right & ~upper), (x ^ y) * (1 - upper)
         x, y = x ^ mirror ^ swap, y ^ mirror ^ swap
-    distance = np.full(len(points), np.inf)
     distance[known] = along
     return distance

@@ -156,6 +156,17 @@ def refuse_unknown(names: Iterable[Any], valid: tuple[str, ...], problem: str) -
 
 def with_data(settings: Kind, data: Any, folder: Path = Path()) -> Kind:
     """The settings pointed at tables or a complete Stage 2 folder, with every path found from `folder`."""
+    settings = located(replace(settings, data=validated({"data": data}, FileSettings, "Settings").data), folder)
+    if stage2 := stage2_folder(settings):
+        refuse_table_settings(settings, "'data' is a Stage 2 folder")
+        missing = [str(f) for f in STAGE2 if f != FEATURES and not (stage2 / f).is_file()]
+        if missing:
+            raise InputError(f"The Stage 2 folder {stage2} lacks {' and '.join(missing)}.")
+    return settings
+
+
+def located(settings: Kind, folder: Path) -> Kind:
+    """The settings with every path and pattern found from `folder`."""
 
     def find(name: str) -> list[str]:
         path = folder.absolute() / Path(name).expanduser()
@@ -166,13 +177,7 @@ def with_data(settings: Kind, data: Any, folder: Path = Path()) -> Kind:
             raise InputError(f"The data file or folder {path} does not exist.")
         return sorted(str(folder.absolute() / match) for match in matches)
 
-    settings = _with_paths(replace(settings, data=validated({"data": data}, FileSettings, "Settings").data), find)
-    if stage2 := stage2_folder(settings):
-        refuse_table_settings(settings, "'data' is a Stage 2 folder")
-        missing = [str(f) for f in STAGE2 if f != FEATURES and not (stage2 / f).is_file()]
-        if missing:
-            raise InputError(f"The Stage 2 folder {stage2} lacks {' and '.join(missing)}.")
-    return settings
+    return _with_paths(settings, find)
 
 
 def portable(settings: Kind) -> Kind:

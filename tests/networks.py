@@ -7,8 +7,8 @@ import pyogrio
 import shapely
 
 from analysis import Study
-from analysis.data.table import read_table
 from analysis.frame import LOG_EXPOSURE_UNIT, Frame
+from analysis.network import load
 from analysis.report import page
 from analysis.settings import Settings
 
@@ -59,7 +59,7 @@ def table(seed=0, **truth):
 
 
 def frame_of(rows, **settings):
-    return read_table(rows, Settings(length_unit="km", **settings)).frame
+    return load(Settings(length_unit="km", **settings), rows).frame
 
 
 def frame(seed=0, **truth):

@@ -6,8 +6,7 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.stats.proportion import proportion_confint
 
-from analysis import Unavailable, fit
-from analysis.data import sample
+from analysis import Unavailable, fit, sample
 from analysis.diagnostics import boosting, specifications
 from analysis.diagnostics.comparison import Folds
 

@@ -10,7 +10,6 @@ import pytest
 
 from analysis import InputError, fit
 from analysis.cli import main
-from analysis.data.new_rows import read_new_rows
 from analysis.diagnostics.performance import predict
 
 
@@ -108,7 +107,7 @@ def test_prediction_intervals_cover_the_true_mean():
         network = networks.read_table(
             networks.table(seed, lasting=0.5, traffic=0.7), networks.Settings(length_unit="km")
         )
-        frame, _ = read_new_rows(new, networks.Settings(length_unit="km"), network)
+        frame, *_ = network.new_rows(new, networks.Settings(length_unit="km"))
         found = predict(fit(network.frame, "nb", "free_exponents"), frame).iloc[0]
         covered.append(found.lower < truth < found.upper)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.03)

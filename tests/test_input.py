@@ -10,8 +10,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from analysis import InputError, Study, files, limits
+from analysis import InputError, Study
 from analysis.cli import main
+from roadfiles import limits
+from roadfiles.settings import COLLISIONS, FEATURES, LINKS, TRAFFIC
 
 HEADERS = {
     "link": "Site ID",
@@ -379,9 +381,9 @@ def test_a_stage2_folder_gives_the_same_frame_as_one_table(folder, kind):
 
 def test_collisions_and_rows_that_match_nothing_are_counted():
     folder = networks.stage2(Path("data"), ROWS)
-    networks.rewrite(folder / files.LINKS, lambda links: links.query("link_id not in ['1', '2', '3']"))
-    networks.rewrite(folder / files.TRAFFIC, lambda rows: rows.query("link_id != '50' or year != 2013"))
-    networks.rewrite(folder / files.FEATURES, lambda rows: rows[:80])
+    networks.rewrite(folder / LINKS, lambda links: links.query("link_id not in ['1', '2', '3']"))
+    networks.rewrite(folder / TRAFFIC, lambda rows: rows.query("link_id != '50' or year != 2013"))
+    networks.rewrite(folder / FEATURES, lambda rows: rows[:80])
     account, gone = (
         Study().account(),
         ROWS.query("link in ['1', '2', '3'] or (link == '50' and year == 2013)"),
@@ -393,9 +395,7 @@ def test_collisions_and_rows_that_match_nothing_are_counted():
 
 def test_stage2_covariates_come_from_the_feature_file():
     folder = networks.stage2(Path("data"), ROWS)
-    networks.rewrite(
-        folder / files.FEATURES, lambda rows: rows.assign(bends=rows.link_id.astype(int), area="town")[:90]
-    )
+    networks.rewrite(folder / FEATURES, lambda rows: rows.assign(bends=rows.link_id.astype(int), area="town")[:90])
     study = Study(data=folder, covariates=["bends", "area"])
     ids = [int(study.network.ids[n].as_py()) for n in study.frame["link"]]
     assert study.frame["covariate:bends"].tolist() == [link if link <= 90 else 45.5 for link in ids]
@@ -411,18 +411,18 @@ def twice(rows):
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        (files.LINKS, twice, "duplicate link"),
-        (files.FEATURES, twice, "duplicate link"),
-        (files.TRAFFIC, twice, r"(?s)duplicate link-year.*link_id = '1', year = 2012"),
-        (files.COLLISIONS, twice, "duplicate link-year"),
-        (files.TRAFFIC, lambda rows: rows.drop(columns="estimated_aadt"), "no column 'estimated_aadt'"),
-        (files.COLLISIONS, lambda rows: rows.assign(collision_count=-1), "negative count"),
-        (files.COLLISIONS, lambda rows: rows.assign(fatal_count=99), "above 'collision_count'"),
-        (files.COLLISIONS, lambda rows: rows.astype({"link_id": int}), "text in .* but integers in"),
-        (files.COLLISIONS, lambda rows: rows.assign(link_id="osgb" + rows.link_id), "does not join"),
-        (files.COLLISIONS, lambda rows: rows.assign(year=rows.year - 100), "does not join"),
-        (files.TRAFFIC, lambda rows: rows.assign(link_id=rows.link_id.str.zfill(3)), "does not join"),
-        (files.LINKS, lambda rows: rows.assign(link_length_km=rows.link_length_km * 1000), "implausible"),
+        (LINKS, twice, "duplicate link"),
+        (FEATURES, twice, "duplicate link"),
+        (TRAFFIC, twice, r"(?s)duplicate link-year.*year = '2012', link_id = '1'"),
+        (COLLISIONS, twice, "duplicate link-year"),
+        (TRAFFIC, lambda rows: rows.drop(columns="estimated_aadt"), "no column 'estimated_aadt'"),
+        (COLLISIONS, lambda rows: rows.assign(collision_count=-1), "negative count"),
+        (COLLISIONS, lambda rows: rows.assign(fatal_count=99), "above 'collision_count'"),
+        (COLLISIONS, lambda rows: rows.astype({"link_id": int}), "text in .* but integers in"),
+        (COLLISIONS, lambda rows: rows.assign(link_id="osgb" + rows.link_id), "does not join"),
+        (COLLISIONS, lambda rows: rows.assign(year=rows.year - 100), "does not join"),
+        (TRAFFIC, lambda rows: rows.assign(link_id=rows.link_id.str.zfill(3)), "does not join"),
+        (LINKS, lambda rows: rows.assign(link_length_km=rows.link_length_km * 1000), "implausible"),
     ],
 )
 def test_stage2_mistakes_name_the_file(file, change, message):
@@ -433,6 +433,6 @@ def test_stage2_mistakes_name_the_file(file, change, message):
 
 
 def test_part_of_a_stage2_folder_is_an_error():
-    (networks.stage2(Path("data"), ROWS) / files.TRAFFIC).unlink()
+    (networks.stage2(Path("data"), ROWS) / TRAFFIC).unlink()
     with pytest.raises(InputError, match=r"lacks models.aadt_estimates.parquet"):
         Study()

@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from analysis import InputError, fit
-from analysis.data import sample
+from analysis import InputError, fit, sample
 from analysis.diagnostics import comparison, counts
 from analysis.diagnostics.cure import cures
 from analysis.diagnostics.zeros import OffsetTest

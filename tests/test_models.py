@@ -8,7 +8,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 from analysis import Design, InputError, files, fit
-from analysis.data import frame as frames
+from analysis import frame as frames
 from analysis.models import solver
 from analysis.models.design import Term
 from analysis.models.fitting import MODELS, RECIPES, Fits

@@ -3,10 +3,11 @@ from pathlib import Path
 import networks
 import pytest
 
-from analysis import Study, files
+from analysis import Study
 from analysis.cli import main
 from analysis.models.design import Term
 from analysis.published import published
+from roadfiles.settings import LINKS
 
 
 def test_the_default_network_has_the_published_shape():
@@ -48,7 +49,7 @@ def test_a_written_network_is_seeded_and_stays_labelled_as_simulated(capsys):
 
 
 def test_real_data_are_never_replaced_and_silly_scales_are_refused():
-    links = networks.stage2(Path("real"), networks.table()) / files.LINKS
+    links = networks.stage2(Path("real"), networks.table()) / LINKS
     before = links.read_bytes()
     assert main(["simulate", "real", "--scale", "0.001"]) == 2
     assert links.read_bytes() == before

@@ -14,13 +14,13 @@ import pytest
 import shapely
 import xlwt
 
-from analysis import InputError, files
-from analysis.data import formats
-from analysis.data.load import load
-from analysis.data.new_rows import read_new_rows
-from analysis.data.places import hilbert_distance
+from analysis import InputError
+from analysis.network import load
 from analysis.settings import Settings, input_files, load_settings, parse_settings, portable, with_data
 from analysis.simulate import simulate
+from roadfiles import formats
+from roadfiles.lines import hilbert_distance
+from roadfiles.settings import COLLISIONS, LINKS
 
 ROWS = networks.table(links=120, rate=1).drop(columns="truth")
 PLAIN = ROWS[["link", "year", "collisions", "aadt", "length", "road_class"]]
@@ -247,7 +247,7 @@ def test_honest_tables_are_not_refused(rate):
 def test_a_code_for_unknown_stops_the_run_until_it_is_declared(column, code):
     rows = PLAIN.astype({column: float})
     rows.loc[10:39, column] = code
-    with pytest.raises(InputError, match=rf"(?s)'{column}': {code}, .* 30 rows.*'missing'.*row 12:"):
+    with pytest.raises(InputError, match=rf"(?s)'{column}': {code}, .* 30 rows.*missing: \[{code}.*row 12:"):
         read(saved(rows))
     account = read("roads.csv", missing=[code]).account
     assert (account.rows, account.collisions) == (330, PLAIN.drop(range(10, 40)).collisions.sum())
@@ -316,8 +316,8 @@ def test_codes_may_be_categories_and_a_constant_covariate_is_named():
 
 def test_a_stage2_year_without_collisions_is_unknown_and_rows_can_be_chosen():
     folder = networks.stage2(Path("data"), ROWS.astype({"link": str}))
-    networks.rewrite(folder / files.COLLISIONS, lambda rows: rows.query("year != 2013"))
-    networks.rewrite(folder / files.LINKS, lambda rows: rows.query("link_id != '9'"))
+    networks.rewrite(folder / COLLISIONS, lambda rows: rows.query("year != 2013"))
+    networks.rewrite(folder / LINKS, lambda rows: rows.query("link_id != '9'"))
     network = read(folder, where={"speed_limit_mph_effective": [30, 50]}, labels=["road_classification"])
     kept = ROWS.query("year != 2013 and speed_limit != 70 and link != 9")
     assert (network.account.rows, network.account.collisions) == (len(kept), kept.collisions.sum())
@@ -398,14 +398,14 @@ def test_new_rows_are_coded_as_the_fitted_ones():
     fitted = fitted.sort_values(["link", "year"], ignore_index=True).drop(columns=["link", "collisions"])
     new = rows.drop(columns=["link", "collisions"]).assign(road_class=rows.road_class.str.upper(), note="007")
     for part in (slice(None), slice(0, 1)):
-        frame, own = read_new_rows(Path(saved(new[part])), settings, network)
+        frame, own, _ = network.new_rows(saved(new[part]), settings)
         pd.testing.assert_frame_equal(frame.to_pandas()[list(fitted)], fitted[part], check_dtype=False)
         assert (list(own), set(own.note), frame.collisions) == (list(new), {"007"}, 0)
     for change, message in (({"road_class": "Motorwy"}, "Did you mean 'Motorway'"), ({"aadt": 0}, "'aadt': no pos")):
         with pytest.raises(InputError, match=message):
-            read_new_rows(new.assign(**change), settings, network)
+            network.new_rows(new.assign(**change), settings)
     with pytest.raises(InputError, match="a row for each link and year"):
-        read_new_rows(new.drop(columns="year"), settings, network)
+        network.new_rows(new.drop(columns="year"), settings)
 
 
 @pytest.mark.parametrize(

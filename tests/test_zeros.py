@@ -5,8 +5,7 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 
-from analysis import InputError, fit
-from analysis.data import sample
+from analysis import InputError, fit, sample
 from analysis.diagnostics import demonstrations
 from analysis.diagnostics.zeros import ZeroCheck, binomial_sum, check_zeros
 from analysis.models import solver

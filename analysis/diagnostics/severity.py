@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from analysis import limits
-from analysis.data.cells import UNKNOWN
 from analysis.errors import Unavailable
 from analysis.frame import Frame
 from analysis.models.clusters import total_and_se
+from roadfiles import limits
+from roadfiles.values import UNKNOWN
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,197 @@
+"""Rows of a road network, or rows to predict for, coded as a Frame."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from analysis import parallel
+from analysis.frame import BLANK, BLOCK_ROWS, COVARIATE, Array, ByLink, Frame, is_uniform, run_starts
+from analysis.settings import STRATA, Settings
+from roadfiles import limits
+from roadfiles.doubts import Doubt, in_use, refuse
+from roadfiles.errors import nearest
+from roadfiles.text import FLAGS, value_key
+from roadfiles.values import UNKNOWN
+
+COVID_YEARS = (2020, 2021)
+NO_YES = ("no", "yes")
+_LOGGED = ("aadt", "km", "years")
+_COUNTS = ("collisions", "ksi", "fatal", "other")
+_ROW_BITS, _YEAR_BITS = 27, 8  # enough for limits.ROWS and limits.YEARS
+
+
+class Coded(NamedTuple):
+    frame: Frame
+    rows: Array  # the position in `rows` of each frame row
+    links: Array  # the position in `links` of each link number
+    years: tuple[int, ...]
+    imputed: dict[str, int]  # for each covariate with blanks, the rows that took its median
+
+
+def code(links: pd.DataFrame, rows: pd.DataFrame, outcome: str, source: str) -> Coded:
+    """The rows in use, ordered by kind of road, link and year, whatever the order of the files."""
+    by_row, by_link = _modelled(rows), _modelled(links)
+    levels = {name: tuple(v.cat.categories) for name, v in (by_row | by_link).items() if v.dtype == "category"}
+    limits.enforce(sum(map(len, levels.values())), limits.LEVELS_IN_ALL, f"{source}: category levels")
+    order, used, sizes = _row_order(rows, _link_order(links, rows, levels))
+    columns: dict[str, Array] = {"link": np.arange(len(used), dtype=np.int32).repeat(sizes)}
+    columns |= {_name(name): _gathered(column, order) for name, column in by_row.items()}
+    imputed: dict[str, int] = {}
+    for name, column in (by_row | by_link).items():
+        of_link = name in by_link
+        found = {_name(name): _gathered(column, used) if of_link else columns[_name(name)]}
+        if name.startswith(COVARIATE) and name not in levels:
+            found, blanks = _imputed(name, found[name], sizes if of_link else None)
+            levels |= {term: NO_YES for term, values in found.items() if values.dtype == np.int8}
+            imputed |= {name.removeprefix(COVARIATE): blanks} if blanks else {}
+        for term, values in found.items():
+            is_measure = term.startswith(COVARIATE) and term not in levels
+            columns[term] = (values.view(ByLink) if is_measure else values.repeat(sizes)) if of_link else values
+    if outcome == "ksi":
+        ksi = columns.pop("ksi").astype(np.int32)
+        columns |= {"collisions": ksi, "other": columns["collisions"] - ksi}
+    years: tuple[int, ...] = ()
+    if "year" in columns:
+        year = columns["year"]
+        flags = {name: flag.view(np.int8) for name, flag in _time_flags(year).items() if flag.any()}
+        years = tuple(sorted(set(pd.unique(year).tolist()) - {UNKNOWN}))
+        if "year_unknown" in flags:  # undated rows have a level of their own
+            columns["year"] = np.where(year == UNKNOWN, years[0] if years else 0, year)
+        columns, levels = columns | flags, levels | dict.fromkeys(flags, NO_YES)
+    return Coded(Frame(columns, levels, len(used)), order, used, years, imputed)
+
+
+def _modelled(table: pd.DataFrame) -> dict[str, pd.Series]:
+    wanted = ("year", *_COUNTS, *_LOGGED, "speed_limit", *STRATA)
+    return {name: column for name, column in table.items() if name in wanted or name.startswith(COVARIATE)}
+
+
+def _name(name: str) -> str:
+    return f"log_{name}" if name in _LOGGED else name
+
+
+def _values(column: pd.Series) -> Array:
+    return column.array.codes if column.dtype == "category" else column.to_numpy()
+
+
+def _time_flags(year: Array) -> dict[str, Array]:
+    return {"covid": (year >= COVID_YEARS[0]) & (year <= COVID_YEARS[-1]), "year_unknown": year == UNKNOWN}
+
+
+def _link_order(links: pd.DataFrame, rows: pd.DataFrame, levels: dict[str, tuple[str, ...]]) -> Array:
+    order = np.empty(len(links), np.int32)
+    order[links["id_rank"]] = np.arange(len(links), dtype=np.int32)
+    for name in reversed([*(name for name in STRATA if name in levels), *sorted(levels.keys() - STRATA)]):
+        if name in links:
+            codes = _values(links[name])
+        else:
+            codes = np.zeros(len(links), _values(rows[name]).dtype)
+            np.maximum.at(codes, rows["link"].to_numpy(), _values(rows[name]) * in_use(rows))
+        order = order[np.argsort(codes[order], kind="stable")]
+    return order
+
+
+def _row_order(rows: pd.DataFrame, link_order: Array) -> tuple[Array, Array, Array]:
+    """The rows in use by link and year, their links, and the rows of each."""
+    rank = np.zeros(len(link_order), np.int64)
+    rank[link_order] = np.arange(len(link_order))
+    # Link, year and position share one integer: sorting values is far quicker than an argsort.
+    key, live = (rank << _YEAR_BITS)[rows["link"].to_numpy()], in_use(rows)
+    if "year" in rows:
+        year = rows["year"].to_numpy()
+        key += (year - year.min(initial=9999, where=live & (year != UNKNOWN)) + 1).clip(0, limits.YEARS)
+    key <<= _ROW_BITS
+    key += np.arange(len(key), dtype=np.int32)
+    key[~live] = -1
+    key.sort()
+    key = key[len(key) - np.count_nonzero(live) :]
+    order = key.astype(np.int32)
+    order &= 2**_ROW_BITS - 1
+    key >>= _ROW_BITS + _YEAR_BITS
+    starts = run_starts(key)
+    return order, link_order[key[starts]], np.diff(starts, append=len(order))
+
+
+def _gathered(column: pd.Series, rows: Array) -> Array:
+    """The column at `rows`, logged if the frame holds its logarithm."""
+    values, logged = _values(column), column.name in _LOGGED
+    if is_uniform(values):
+        return np.broadcast_to(np.log(values[0]) if logged else values[0], len(rows))
+    taken = np.empty(len(rows), values.dtype)
+
+    def copy(block: slice) -> None:
+        taken[block] = np.log(values.take(rows[block])) if logged else values.take(rows[block])
+
+    list(parallel.each(copy, [slice(start, start + 4 * BLOCK_ROWS) for start in range(0, len(rows), 4 * BLOCK_ROWS)]))
+    return taken
+
+
+def _imputed(name: str, values: Array, rows_of_each: Array | None) -> tuple[dict[str, Array], int]:
+    """A numeric covariate whose blanks take the rows' median and a flag, and how many rows are blank."""
+    blank, found, blanks = np.isnan(values), {name: values}, 0
+    if blank.any():
+        known = values[~blank] if rows_of_each is None else values[~blank].repeat(rows_of_each[~blank])
+        blanks = int(blank.sum() if rows_of_each is None else rows_of_each[blank].sum())
+        filled = np.where(blank, np.median(known, overwrite_input=True) if len(known) else 0, values)
+        found = {name: filled, f"{name} missing": blank.view(np.int8)}
+    # As a category, a 0/1 covariate with no collisions on one side is reported, not chased to infinity.
+    if ((found[name] == 0) | (found[name] == 1)).all():
+        found[name] = found[name].astype(np.int8)
+    return found, blanks
+
+
+def like(
+    fitted: Frame, rows: pd.DataFrame, headers: dict[str, str], settings: Settings
+) -> tuple[Frame, dict[str, Array]]:
+    """New rows coded as the fitted ones are, and by header, masks of those with a value that the fit never saw."""
+    columns = {"link": np.arange(len(rows), dtype=np.int32)}
+    columns |= {_name(name): np.log(rows[name].to_numpy()) for name in _LOGGED}
+    columns |= {name: np.zeros(len(rows), fitted[name].dtype) for name in _COUNTS if name in fitted}
+    unseen = {}
+    if "year" in rows:
+        year = rows["year"].to_numpy()
+        year = np.where((year >= 0) & (year < 100) & (fitted.span("year")[0] > 100), year + 2000, year)
+        if fitted.varies("year") and "year_unknown" not in fitted:
+            doubt = Doubt(year == UNKNOWN, "no year", "A prediction needs one.")
+            refuse(rows, pd.DataFrame({headers["year"]: np.full(len(rows), np.nan)}), [doubt], settings)
+        columns |= {name: flag.view(np.int8) for name, flag in _time_flags(year).items() if fitted.varies(name)}
+        columns["year"] = np.where(year == UNKNOWN, fitted.span("year")[0], year)
+    for name in [name for name in rows if name in STRATA or name.startswith(COVARIATE)]:
+        flag = f"{name} missing"
+        if name in fitted.levels:
+            blank = (rows[name] == BLANK).to_numpy()
+            columns[name], is_new = _level_codes(fitted, name, rows, headers[name], settings)
+        else:
+            blank = rows[name].isna().to_numpy()
+            usual = np.median(fitted[name]) if blank.any() else 0
+            columns[name] = np.where(blank, usual, rows[name])
+            is_new = blank
+            if not fitted.varies(name):
+                is_new = blank | (columns.pop(name) != fitted.span(name)[0])
+        if flag in fitted:
+            is_new = is_new & ~blank if fitted.varies(flag) else ~blank
+            columns |= {flag: blank.view(np.int8)} if fitted.varies(flag) else {}
+        unseen[headers[name]] = is_new
+    # What is left has no part in the mean, or was the same in every fitted row.
+    first = fitted.take(slice(1))
+    columns = {name: columns.get(name, first[name].repeat(len(rows))) for name in fitted.columns}
+    columns["speed_limit"] = rows["speed_limit"].to_numpy() if "speed_limit" in rows else np.full(len(rows), np.nan)
+    return Frame(columns, fitted.levels, len(rows)), unseen
+
+
+def _level_codes(fitted: Frame, name: str, rows: pd.DataFrame, header: str, settings: Settings) -> tuple[Array, Array]:
+    """Each row's fitted level, and a mask of the rows that have none and take the commonest."""
+    present, labels = fitted.present(name), rows[name].cat.categories
+    known = {value_key(label): fitted.levels[name].index(label) for label in present}
+    if set(present) <= {*NO_YES, BLANK}:
+        known |= {spelling: known[flag] for spelling, flag in FLAGS.items() if flag in known}
+    codes = np.array([known.get(value_key(label), UNKNOWN) for label in labels])[_values(rows[name])]
+    is_new = codes == UNKNOWN
+    if fitted.varies(name) and (wrong := is_new & (rows[name] != BLANK).to_numpy()).any():
+        label = rows[name][wrong].iloc[0]
+        doubt = Doubt(wrong, f"a level that the model was not fitted to ('{label}')", nearest(label, present))
+        refuse(rows, rows[name].to_frame(header), [doubt], settings)
+    if is_new.any():
+        codes[is_new] = np.bincount(fitted[name]).argmax()
+    return codes.astype(fitted[name].dtype), is_new

@@ -1,1 +1,0 @@
-"""Reading, validating, sampling and simulating road networks."""
