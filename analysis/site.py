@@ -37,7 +37,7 @@ def prepare() -> None:
             from analysis.study import Study
 
             obey_project(study := Study(progress=True))
-            advice = list(study.compute_site() or ())  # type: ignore[func-returns-value, unused-ignore]
+            advice = study.compute_site()
             cache.write(f"{study.run.id}-advice", advice)
         for code in advice:
             print(wording.words().get("advice", {}).get(code, code), file=sys.stderr)

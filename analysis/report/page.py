@@ -1,6 +1,7 @@
 """What a page needs besides its results: its sentences, its downloads, and a way to decline."""
 
 import platform
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,6 @@ from analysis.errors import Unavailable
 from analysis.report.prose import Prose
 from analysis.report.text import Note, Text, label
 from analysis.study import Study
-
-_LINK_LEVEL = ("screening", "windows", "excluded_rows")
 
 
 def start(study: Study) -> Prose:
@@ -70,9 +69,7 @@ def _error(kind: str, message: object) -> Text:
 def sites(study: Study) -> pd.DataFrame:
     """The ranks that the site may show. Every link-level table and figure starts here."""
     site.obey_project(study)
-    if not study.settings.publish_links:
-        raise Unavailable("withheld")
-    if (ranks := study.screening().ranks).empty:
+    if (ranks := study.if_published().screening().ranks).empty:
         raise Unavailable("no_excess")
     return ranks
 
@@ -80,17 +77,12 @@ def sites(study: Study) -> pd.DataFrame:
 def downloads(study: Study, analysis: str) -> dict[Path, int]:
     """Write an analysis's tables beside the page. Returns each path, with its rows if it was cut short, or else 0."""
     folder, written = Path(site.DOWNLOADS, study.run.id), {}
-    for name, supporting in tables.TABLES[analysis].items():
-        if name in _LINK_LEVEL and not study.settings.publish_links:
-            continue
-        rows = tables.build(study, tables.ON_THE_SITE.get(name, supporting))
-        most = study.settings.published_ranks if name in _LINK_LEVEL else len(rows)
-        whole = study.account().links if name == "screening" else len(rows)
-        rows, writers = rows.head(most), {".csv": tables.write}
+    for name, (rows, rows_in_all) in tables.for_site(study, analysis).items():
+        writers = {".csv": tables.write}
         if name == "screening" and study.account().has_lines:
             writers[".gpkg"] = partial(tables.write_geopackage, study)
-        for suffix, write in writers.items() if len(rows) else ():
-            path = folder / f"{name}{suffix}"
-            site.provide(path, partial(write, rows))
-            written[path] = len(rows) if len(rows) < whole else 0
+        for suffix, write in writers.items():
+            with suppress(Unavailable):  # lines without a coordinate system make no GeoPackage
+                site.provide(path := folder / f"{name}{suffix}", partial(write, rows))
+                written[path] = len(rows) if len(rows) < rows_in_all else 0
     return written
