@@ -20,6 +20,7 @@ book:
     - exposure-scaling.qmd
     - model-checks.qmd
     - network-screening.qmd
+    - sites.qmd
     - references.qmd
 
 bibliography: references.bib

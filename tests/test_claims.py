@@ -12,11 +12,11 @@ from scipy import optimize, stats
 
 from analysis import Design, InputError, Study, fit, wording
 from analysis.diagnostics import comparison
+from analysis.diagnostics.prediction import doubling
 from analysis.diagnostics.zeros import ZeroCheck
 from analysis.models.fitting import Fits
 from analysis.models.means import LADDER
 from analysis.report import prose
-from analysis.diagnostics.prediction import doubling
 from analysis.sample import splits
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from analysis import InputError, fit
 from analysis.cli import main
-from analysis.diagnostics.performance import predict
+from analysis.diagnostics.prediction import predict
 
 
 def with_covariates(rows):
@@ -104,11 +104,9 @@ def test_prediction_intervals_cover_the_true_mean():
     new = pd.DataFrame({"year": [2013], "aadt": [9000], "length": [2.0], "road_class": ["B Road"]})
     truth, covered = 0.5 * (9000 / 5000) ** 0.7 * 2**0.7 * np.exp(0.3), []
     for seed in range(200):
-        network = networks.read_table(
-            networks.table(seed, lasting=0.5, traffic=0.7), networks.Settings(length_unit="km")
-        )
-        frame, *_ = network.new_rows(new, networks.Settings(length_unit="km"))
-        found = predict(fit(network.frame, "nb", "free_exponents"), frame).iloc[0]
+        network = networks.load(networks.Settings(length_unit="km"), networks.table(seed, lasting=0.5, traffic=0.7))
+        frame, _, flags = network.new_rows(new, networks.Settings(length_unit="km"))
+        found = predict(fit(network.frame, "nb", "free_exponents"), network.frame, frame, flags).iloc[0]
         covered.append(found.lower < truth < found.upper)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.03)
 

@@ -171,7 +171,10 @@ NETWORKS = {
     "a bad line": (with_a_bad_line, "without a usable line: 1"),
     "simulated": (simulated, "Simulated data"),
     "unconverged": (unconverged, "a fit did not converge"),
-    "no ids": (lambda: networks.study(networks.table(lasting=1).drop(columns="link")), "years are taken to be unrelated"),
+    "no ids": (
+        lambda: networks.study(networks.table(lasting=1).drop(columns="link")),
+        "years are taken to be unrelated",
+    ),
     "required only": (lambda: networks.study(networks.table(alpha=1)[REQUIRED]), "only the family differs"),
     "tiny and empty classes": (tiny_and_empty_classes, "has no finite coefficient"),
     "constant traffic and length": (
@@ -184,7 +187,15 @@ NETWORKS = {
     "25 links": (lambda: study(links=25), "fewer than 30 links"),
     "one row": (lambda: study(links=1, years=1, rate=9), "on 1 link in 2012"),
 } | treated_networks.NETWORKS
-DRAWN = ("along routes", "by position", "schemes that worked", "few collisions", "constant traffic and length", "one row", "no collisions")
+DRAWN = (
+    "along routes",
+    "by position",
+    "schemes that worked",
+    "few collisions",
+    "constant traffic and length",
+    "one row",
+    "no collisions",
+)
 ABOUT_SCHEMES = ("index", "sites", "evaluation")
 
 
