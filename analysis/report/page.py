@@ -14,11 +14,6 @@ from analysis.report.prose import Prose
 from analysis.report.text import Note, Text, label
 from analysis.study import Study
 
-<<<<<<< HEAD
-_LINK_LEVEL = ("screening", "windows", "excluded_rows", "schemes")
-
-=======
->>>>>>> site-downloads
 
 def start(study: Study) -> Prose:
     """The project's sentences. From here on, a cell whose result is unavailable shows the reason in its place."""
