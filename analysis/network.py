@@ -95,10 +95,10 @@ class Network:
         places = self._places
         if self.account.has_positions:
             order = np.lexsort([places["from"].to_numpy(), places["route"].cat.codes.to_numpy()])
-        elif centres := self.centres():
-            order = _stable_order(hilbert_distance(centres[0]))
-        elif "route" in places:
-            order = np.lexsort([places["place"].to_numpy(), places["route"].cat.codes.to_numpy()])
+        elif self._lines:
+            order = _stable_order(hilbert_distance(self._centres))
+        elif "route" in places and "row" in places:  # a table usually lists a route's links in order
+            order = np.lexsort([places["row"].to_numpy(), places["route"].cat.codes.to_numpy()])
         else:
             return None
         rank = np.empty(len(order), np.int32)
@@ -107,16 +107,15 @@ class Network:
 
     def centres(self) -> tuple[Array, str] | None:
         """The x and y half-way between the ends of each link's line, NaN where it has none, and their CRS."""
-        return self._centres
+        return (self._centres, self._lines.crs) if self._lines and self._lines.crs else None
 
     @cached_property
-    def _centres(self) -> tuple[Array, str] | None:
-        if self._lines is None:
-            return None
+    def _centres(self) -> Array:
+        assert self._lines
         line = self._places["line"].to_numpy()
         centres = self._lines.middles().take(line, axis=0)
         centres[line == NO_LINE] = np.nan
-        return centres, self._lines.crs
+        return centres
 
     def positions(self) -> pd.DataFrame | None:
         """route, from, to and link: for each frame row, or for each link where the source holds them by link."""
@@ -135,8 +134,8 @@ class Network:
         return details.astype(dict.fromkeys(details.select_dtypes("category"), "str"))
 
     def lines(self, links: Array) -> tuple[Array, str] | None:
-        """Shapely lines, None where a link has none, and their CRS."""
-        if self._lines is None:
+        """Shapely lines, None where a link has none, and their CRS. Lines without one can only tell neighbours."""
+        if not (self._lines and self._lines.crs):
             return None
         return self._lines.take(self._places["line"].to_numpy()[links]), self._lines.crs
 
@@ -190,9 +189,7 @@ def _network(roads: Roads, settings: Settings) -> Network:
     coded = coding.code(links, rows, settings.outcome, roads.name)
     frame = coded.frame
     latest = coded.rows[np.concatenate([frame.link_starts[1:], [len(frame)]]) - 1]
-    holder, place = (rows, latest) if "km" in rows else (links, coded.links)
-    names = [name for name in holder if name.startswith(LABEL) or name in (*POSITION, "line")]
-    places = holder[names].take(place).reset_index(drop=True).assign(place=place)
+    places = _places(rows, latest).assign(row=latest) if "km" in rows else _places(links, coded.links)
     shortest, longest = np.exp(frame.span("log_years")).round(6).tolist()
     records = None if crashes is None else _records(roads, crashes.records, coded)
     statuses = {} if records is None else records["status"].value_counts(sort=False).to_dict()
@@ -214,7 +211,7 @@ def _network(roads: Roads, settings: Settings) -> Network:
         constant=tuple(name for name in settings.predictors if not frame.varies(COVARIATE + name)),
         labels=settings.labels,
         has_positions="from" in places,
-        has_lines=roads.lines is not None,
+        has_lines=bool(roads.lines and roads.lines.crs),
         bad_lines=int((places["line"] == NO_LINE).sum()) if "line" in places else 0,
         records={status: count for status, count in statuses.items() if count},
         match_distances=crashes.distances if crashes else {},
@@ -224,6 +221,11 @@ def _network(roads: Roads, settings: Settings) -> Network:
     positions = rows[POSITION].take(coded.rows).reset_index(drop=True) if "from" in rows else None
     crs = crashes.crs if crashes else None
     return Network(frame, ids, account, records, crs, roads.left_out, places, positions, roads.lines)
+
+
+def _places(table: pd.DataFrame, at: Array) -> pd.DataFrame:
+    names = [name for name in table if name.startswith(LABEL) or name in (*POSITION, "line")]
+    return table[names].take(at).reset_index(drop=True)
 
 
 def _exclusions(left_out: pd.DataFrame) -> tuple[Exclusion, ...]:

@@ -104,9 +104,7 @@ def test_prediction_intervals_cover_the_true_mean():
     new = pd.DataFrame({"year": [2013], "aadt": [9000], "length": [2.0], "road_class": ["B Road"]})
     truth, covered = 0.5 * (9000 / 5000) ** 0.7 * 2**0.7 * np.exp(0.3), []
     for seed in range(200):
-        network = networks.read_table(
-            networks.table(seed, lasting=0.5, traffic=0.7), networks.Settings(length_unit="km")
-        )
+        network = networks.load(networks.Settings(length_unit="km"), networks.table(seed, lasting=0.5, traffic=0.7))
         frame, *_ = network.new_rows(new, networks.Settings(length_unit="km"))
         found = predict(fit(network.frame, "nb", "free_exponents"), frame).iloc[0]
         covered.append(found.lower < truth < found.upper)
