@@ -119,7 +119,7 @@ def _crashes(links: pd.DataFrame, counts: Array, rng: np.random.Generator) -> pd
     link, mph = np.append(link, np.full(len(street), -1)), np.append(on.mph, np.full(len(street), 30))
     cyclist, dark, wet, harm = rng.random((4, len(place)))
     crashes = {
-        "date": pd.to_datetime(years, format="%Y") + pd.to_timedelta(rng.integers(365, size=len(place)), "D"),
+        "date": pd.to_datetime(years.astype(str)) + pd.to_timedelta(rng.integers(365, size=len(place)), "D"),
         "longitude": longitude,
         "latitude": latitude,
         "road": [*on.route, *(f"Sim U{number + 1}" for number in street)],
