@@ -47,7 +47,7 @@ def _roads(study: Study, ax: Axes, lines: pd.DataFrame, centre: Any, radius_km: 
     x = (lines.lon - centre["lon"]) * _KM_PER_DEGREE * np.cos(np.radians(centre["lat"]))
     y = (lines.lat - centre["lat"]) * _KM_PER_DEGREE
     own = lines.own.to_numpy()
-    reach = max(1.25 * np.nanmax(np.hypot(x, y)[own], initial=0), _LEAST_REACH_KM, 3 * radius_km)
+    reach = max(1.25 * np.hypot(x, y)[own].dropna().to_numpy().max(initial=0), _LEAST_REACH_KM, 3 * radius_km)
     box = ax.get_position()
     ax.set_position((box.x0, 0.03, box.width, box.y1 + 0.09))
     wide = reach * box.width * ax.figure.get_figwidth() / ((box.y1 + 0.09) * ax.figure.get_figheight())

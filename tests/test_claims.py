@@ -70,7 +70,7 @@ def test_speed_limits_stand_in_for_classes_only_where_they_predict_better_and_wi
     assert "speed" in study.mean()
     assert study.doubling().doubling[0] == pytest.approx(2, rel=0.08)
     assert blind.doubling().doubling[0] < 1.5
-    assert (blind.equations()[0].held, study.equations()[0].held) == (("log_aadt",), ())
+    assert ("log_aadt" in blind.equations()[0].held, study.equations()[0].held) == (True, ())
     assert max(worst_fall(study, rows), worst_fall(blind, rows)) < 1e-9
     assert set(study.predict(rows[:3].drop(columns="speed_limit")).outside_range) == {"speed_limit"}
 

@@ -126,7 +126,9 @@ def test_a_planted_pattern_is_flagged_and_worded():
     (found,) = study.patterns().query("flagged and column == 'Cycle'").itertuples()
     assert (found.link, found.value) == (link, "Y")
     assert found.collisions == study.ranked_links().table.set_index("link").observed[link]
-    assert found.usual_share == pytest.approx((table.Cycle == "Y").mean(), abs=0.04)
+    classes = towns.roads().road_class.repeat(towns.roads().collisions).to_numpy()
+    like = classes == towns.roads().query(f"link == {link}").road_class.iloc[0]
+    assert found.usual_share == pytest.approx((table.Cycle[like] == "Y").mean())
     text = pages.text(study, "sites")
     assert f"{found[4]} of {found.collisions} involved a cyclist" in text
     assert re.search(r"### 1\. A\d+\\?, between the B\d+ and the B\d+", text)

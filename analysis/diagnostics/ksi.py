@@ -25,7 +25,7 @@ class KsiPrior:
     other_alpha: Array
     prior: Array  # η', given its other collisions too
     alpha: Array  # α', about η'
-    prior_variance: Array  # because the other collisions are themselves a noisy guide
+    least_alpha: Array  # what α' must be at least, since the other collisions are themselves a noisy guide
     power: float  # β, the exponent of the other collisions' relative risk
 
 
@@ -57,9 +57,9 @@ def ksi_prior(totals: Frame, lasting: float = 1.0) -> KsiPrior:
     power = power if fit.converged and power > 0 and ksi.sum() >= FEWEST_EVENTS else 0.0
     prior = predicted * relative_risk**power
     prior *= predicted.sum() / prior.sum()
-    variance = (prior * power) ** 2 * other_alpha / (1 + other_alpha * other)
+    least_alpha = power**2 * other_alpha / (1 + other_alpha * other)
     alpha = _alpha(totals, ksi, prior, lasting)
-    return KsiPrior(ksi, other, predicted, other_predicted, other_alpha, prior, alpha, variance, power)
+    return KsiPrior(ksi, other, predicted, other_predicted, other_alpha, prior, alpha, least_alpha, power)
 
 
 def _counting(totals: Frame, counts: Array, predicted: Array, *kept: str) -> Frame:

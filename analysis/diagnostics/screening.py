@@ -162,5 +162,6 @@ def _weighed(observed: Array, predicted: Array, alpha: Array) -> Measure:
 
 def _ksi_measure(prior: KsiPrior, judged: Array) -> Measure:
     found = empirical_bayes(prior.ksi, prior.prior, prior.alpha)
-    sd = np.sqrt(found["sd"] ** 2 + found["weight"] ** 2 * prior.prior_variance)
+    doubt = np.maximum(prior.alpha, prior.least_alpha) * prior.prior
+    sd = np.sqrt(found["expected"] * doubt / (1 + doubt))
     return Measure(prior.ksi, prior.predicted, (found["expected"] - prior.predicted) * judged + 0.0, sd * judged)
