@@ -95,7 +95,7 @@ def test_predict_takes_next_years_rows_in_the_users_columns(capsys):
     assert (busier.outside_range == "aadt").tolist() == (new.aadt * 1.1 > rows.aadt.max()).tolist()
     assert main(["predict", "reports/predictions.csv"]) == 2
     assert "never written to" in capsys.readouterr().err
-    assert study.predict(new[:1].assign(year=2030, built=1800)).outside_range.tolist() == ["year; built"]
+    assert study.predict(new[:1].assign(year=2030, built=1800)).outside_range.tolist() == ["built; year"]
     with pytest.raises(InputError, match="Lane"):
         study.predict(new.assign(road_class="Lane"))
 

@@ -249,7 +249,7 @@ def test_pages_hold_for(name, rendered):
 
 
 def test_every_branch_of_every_sentence_is_rendered(rendered):
-    assert sorted(rendered[1]) == []
+    assert not rendered[1], " ".join(sorted(rendered[1]))
 
 
 def test_no_page_names_a_link_when_they_are_withheld(rendered):

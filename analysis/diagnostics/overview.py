@@ -58,8 +58,10 @@ class Trend:
 
 
 def trend(frame: Frame, years: tuple[int, ...]) -> Trend:
-    if len(years) < 2 or not frame.collisions:
-        raise Unavailable("no_years" if frame.collisions else "few_collisions")
+    if len(years) < 2:
+        raise Unavailable("no_years")
+    if not frame.collisions:
+        raise Unavailable("few_collisions")
 
     def by_year(rows: Frame, values: np.ndarray) -> np.ndarray:
         dated = rows["year_unknown"] == 0 if "year_unknown" in rows else 1
