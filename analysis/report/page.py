@@ -1,5 +1,7 @@
 """What a page needs besides its results: its sentences, its downloads, and a way to decline."""
 
+import gc
+import os
 import platform
 from functools import partial
 from pathlib import Path
@@ -22,6 +24,8 @@ def start(study: Study) -> Prose:
 
     site.obey_project(study)
     if shell := get_ipython():
+        if "QUARTO_PROJECT_DIR" in os.environ:
+            gc.freeze()  # or the kernel sweeps every imported library, several times, before it ends
         _show_in_place(shell, Unavailable)
         if preview.running():  # where a page that fails gives an empty box
             _show_in_place(shell, Exception)

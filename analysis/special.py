@@ -1,0 +1,10 @@
+"""`scipy.special`, imported on first use. It takes a third of a second, and a page that fits nothing seldom needs it."""
+
+from importlib import import_module
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return getattr(import_module("scipy.special"), name)
