@@ -1,4 +1,4 @@
-"""`scipy.special`, imported on first use. It takes a third of a second, and a page that fits nothing seldom needs it."""
+"""`scipy.special`, imported on first use. That takes a third of a second, and a page seldom needs it."""
 
 from importlib import import_module
 from typing import Any
