@@ -8,7 +8,7 @@ import geopandas
 import numpy as np
 import shapely
 
-from analysis.data.matching import NO_MATCH, nearest_lines
+from roadfiles.matching import NO_MATCH, nearest_lines
 
 LINES, POINTS, WITHIN = 2_200_000, 1_200_000, 50
 
@@ -23,6 +23,6 @@ if sys.argv[1] == "geopandas":
     found = crashes.sjoin_nearest(roads, max_distance=WITHIN, distance_col="metres")
     distances = found.metres[~found.index.duplicated()].to_numpy()
 else:
-    line, distances = nearest_lines(xy, lines, WITHIN)
+    line, distances = nearest_lines(xy, shapely.STRtree(lines), WITHIN)
     distances = distances[line != NO_MATCH]
 print(json.dumps({"seconds": time.perf_counter() - started, "answer": [len(distances) / POINTS, distances.mean()]}))

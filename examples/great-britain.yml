@@ -1,4 +1,4 @@
-# Major roads in Great Britain, from three Department for Transport downloads. README.md beside this file says
+# One authority's major roads, from three Department for Transport downloads. README.md beside this file says
 # where to get them.
 data: dft_traffic_counts_aadf.csv
 columns:
@@ -10,10 +10,11 @@ columns:
 length_unit: km
 where:
   road_type: Major # minor roads have no length
-  # local_authority_name: Leeds
+  local_authority_name: Leeds
 labels: [start_junction_road_name, end_junction_road_name]
+missing: [-1] # as STATS19 writes unknown
 geometry:
-  data: major-roads.zip
+  data: mrdb-2023.zip
   link: CP_Number # CP in the 2013 network
 crashes:
   data: dft-road-casualty-statistics-collision-last-5-years.csv
@@ -28,7 +29,7 @@ crashes:
   crs: EPSG:27700
   within: 1000 # the lines are schematic, and a record goes only to the road that it names
   where:
-    first_road_class: [1, 2, 3] # motorway, A(M), A
-    # local_authority_highway: E08000035
+    local_authority_highway: E08000035 # Leeds, with every class of road, so that the spots cover minor roads too
   fatal: [1]
   serious: [2]
+  describe: [junction_detail, light_conditions, weather_conditions, road_surface_conditions]

@@ -9,9 +9,10 @@ import pytest
 from conftest import REPOSITORY
 from shapely import LineString
 
-from analysis import Study
+from analysis import InputError, Study
 from analysis.cli import main
-from analysis.data.load import load
+from analysis.network import load
+from analysis.project import init
 from analysis.settings import load_settings
 
 
@@ -127,16 +128,22 @@ def test_yearly_files_and_a_layer_of_points_need_no_answers():
     assert (account.years, account.rows, account.records) == ((2021, 2022), 6, {"used": 2})
 
 
-def british_downloads():
+def british_downloads(labelled=False):
     """Twenty count points along the A1(M), each with a line and with collisions beside it, in DfT's columns."""
     traffic = pd.DataFrame({"count_point_id": np.repeat(np.arange(20), 3), "year": [2021, 2022, 2023] * 20})
-    traffic = traffic.assign(road_name="A1(M)", road_type="Major", start_junction_road_name="A14")
+    traffic = traffic.assign(
+        road_name="A1(M)",
+        road_type="Major",
+        local_authority_name="Leeds",
+        local_authority_code="E08000035",
+        start_junction_road_name="A14",
+    )
     traffic = traffic.assign(end_junction_road_name="A47", link_length_km=1.0, link_length_miles=0.62)
     traffic.assign(all_motor_vehicles=30_000 + traffic.index * 7).to_csv("dft_traffic_counts_aadf.csv", index=False)
     lines = [LineString([(500_000 + 1000 * n, 300_000), (501_000 + 1000 * n, 300_000)]) for n in range(20)]
     Path("shapes").mkdir()
     gpd.GeoDataFrame({"CP_Number": range(20)}, geometry=lines, crs=27700).to_file("shapes/roads.shp")
-    shutil.make_archive("major-roads", "zip", ".", "shapes")
+    shutil.make_archive("mrdb-2023", "zip", ".", "shapes")
     n = np.arange(72)
     collisions = {
         "collision_index": n,
@@ -150,19 +157,64 @@ def british_downloads():
         "enhanced_severity_collision": -1,
         "first_road_class": np.where(n < 70, 2, 6),
         "first_road_number": np.where(n < 70, 1, 0),
+        "local_authority_highway": np.where(n == 1, "E08000032", "E08000035"),
+        "light_conditions": 1,
     }
+    if labelled:
+        collisions["collision_severity"] = np.take(["Fatal", "Serious", "Slight"], n % 3)
+        collisions["first_road_class"] = np.where(n < 70, "A(M)", "Unclassified")
+        collisions["local_authority_highway"] = np.where(n == 1, "Bradford", "Leeds")
+    collisions |= dict.fromkeys(["junction_detail", "weather_conditions", "road_surface_conditions"], -1)
     pd.DataFrame(collisions).to_csv("dft-road-casualty-statistics-collision-last-5-years.csv", index=False)
 
 
-def test_dft_downloads_need_only_their_lines_named_and_match_the_example():
-    british_downloads()
-    shutil.copy(REPOSITORY / "examples" / "great-britain.yml", ".")
+@pytest.mark.parametrize("labelled", [False, True])
+def test_dft_downloads_need_only_their_lines_named_and_match_the_example(labelled):
+    british_downloads(labelled)
     records = "dft-road-casualty-statistics-collision-last-5-years.csv"
     assert main(["init", "site", "--data", "dft_traffic_counts_aadf.csv", "--crashes", records]) == 0
     path = Path("site/analysis.yml")
     text = path.read_text()
-    assert text.count("TODO") == 2
-    path.write_text(text.replace("data:  #", "data: ../major-roads.zip #").replace("link:  #", "link: CP_Number #"))
-    for study in (Study(path), Study("great-britain.yml")):
-        assert study.network.account.records == {"used": 70, "not selected by 'where'": 2}
-        assert (len(study.frame), study.frame["ksi"].sum()) == (60, 47)
+    assert text.count("TODO") == 1
+    path.write_text(text.replace("data:  #", "data: ../mrdb-2023.zip #"))
+    example = shutil.copy(REPOSITORY / "examples" / "great-britain.yml", ".")
+    for settings in [path] if labelled else [path, example]:
+        network = load(load_settings(settings))
+        statuses = {"used": 69, "not selected by 'where'": 1, "on a route that is not in the table": 2}
+        assert network.account.records == statuses
+        assert (len(network.frame), network.frame["ksi"].sum()) == (60, 46)
+        assert network.records.filter(like="describe:").count().sort_values().tolist() == [0, 0, 0, 72]
+
+
+def test_records_that_name_no_route_are_not_offered_a_long_reach():
+    british_downloads()
+    records = pd.read_csv("dft-road-casualty-statistics-collision-last-5-years.csv")
+    records.drop(columns="first_road_number").to_csv("unnamed.csv", index=False)
+    init(Path("site"), [Path("dft_traffic_counts_aadf.csv")], [Path("unnamed.csv")])
+    assert "within: 50 " in Path("site/analysis.yml").read_text()
+
+
+def test_every_file_that_is_named_is_read():
+    for route in "AB":
+        Path(f"roads {route}.csv").write_text(
+            f"Route,Begin MP,End MP,AADT,Miles\n{route},0,1,900,1\n{route},1,3,800,2\n"
+        )
+    for year, route in ((2021, "A"), (2022, "B")):
+        Path(f"crashes-{year}.csv").write_text(f"Route,MP,Severity\n{route},0.5,K\n{route},1.5,O\n")
+    init(Path("site"), sorted(Path().glob("roads*")), sorted(Path().glob("crashes*")))
+    path = Path("site/analysis.yml")
+    path.write_text(path.read_text().replace("years_per_row:", "years_per_row: 2"))
+    network = load(load_settings(path))
+    assert (network.account.rows, network.account.collisions, network.frame["ksi"].sum()) == (4, 4, 2)
+
+
+def test_settings_that_are_there_are_kept_unless_data_is_named():
+    Path("site").mkdir()
+    Path("site/analysis.yml").write_text("seed: 5  # TODO\n")
+    networks.table().to_csv("roads.csv", index=False)
+    with pytest.raises(InputError, match=r"already has analysis\.yml"):
+        init(Path("site"), [Path("roads.csv")], [])
+    assert init(Path("site"), [], []) == []
+    assert load_settings("site/analysis.yml").seed == 5
+    assert all(Path("site", name).exists() for name in ("index.qmd", "data/README.md"))
+    assert Path("site/.gitignore").read_text().startswith("/data/*\n!/data/README.md\n")
