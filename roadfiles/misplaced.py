@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from roadfiles.doubts import stop_unless_confirmed
-from roadfiles.matching import RoadMap, moved
+from roadfiles.matching import RoadMap, moved, spanning_rows, with_year
 from roadfiles.routes import ELSEWHERE, UNNAMED, route_key
 from roadfiles.settings import KM_PER_UNIT, FileSettings
 
@@ -75,13 +75,14 @@ def misspelt_routes(records: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Fault
 def wrong_positions(records: pd.DataFrame, rows: pd.DataFrame, name: str, unit: str) -> Iterator[Fault]:
     """Positions in another unit than the table's, or 0 for unknown. `name` is their column."""
     records = records[records["road"] >= 0].dropna(subset="position")
-    routes = records.groupby("road")["position"]
-    reach = (routes.max()[routes.size() >= 20] / rows.groupby("road")["to"].max()).dropna()
+    ends = records.groupby("road")["position"].agg(["min", "max", "size"]).query("size >= 20")
+    ends = ends.join(rows.groupby("road").agg({"from": "min", "to": "max"}), how="inner")
     for (ours, our_km), (theirs, their_km) in permutations(KM_PER_UNIT.items(), 2):
         factor = our_km / their_km
-        # A table may hold part of a route, but hardly the same part of each.
-        is_telling = len(reach) >= 3 if 0.1 < factor < 10 else factor > 1 and ours == unit
-        if is_telling and (reach / factor).between(0.85, 1.15).mean() > 0.65:
+        # A table may hold part of a route, but seldom the same part of each.
+        is_telling = len(ends) >= 3 if 0.1 < factor < 10 else factor > 1 and ours == unit
+        gaps = np.maximum((ends["min"] / factor - ends["from"]).abs(), (ends["max"] / factor - ends["to"]).abs())
+        if is_telling and (gaps < 0.15 * ends["to"]).mean() > 0.65 and not _follow_traffic(records, rows, factor):
             cause = f"'{name}' seems to be in {theirs} and the table's positions in {ours}."
             yield Fault(1, "unit", f"{cause} Both must be in 'length_unit'.")
     if len(records) and (records["road_row"] < 0).all():
@@ -93,6 +94,18 @@ def wrong_positions(records: pd.DataFrame, rows: pd.DataFrame, name: str, unit: 
         cause = f"{zeros:,} have 0 under '{name}', and no other value has over {elsewhere:,}."
         is_counted = (records["road_row"][records["position"] == 0] >= 0).any()  # and not merely lost
         yield Fault(1 if is_counted else zeros / piles.sum(), "zero", f"{cause} If 0 means unknown, blank those cells.")
+
+
+def _follow_traffic(records: pd.DataFrame, rows: pd.DataFrame, factor: float) -> bool:
+    """Whether the records fall on their routes' busier rows more as they are than when divided by `factor`."""
+    spans = rows[rows["aadt"] > 0].assign(group=lambda rows: with_year(rows["road"], rows["period"]))
+    busyness = np.log(spans["aadt"] / spans.groupby("road")["aadt"].transform("mean"))
+    points = records[["position"]].assign(group=with_year(records["road"], records["period"]))
+    kept, converted = (
+        busyness.reindex(spanning_rows(points.assign(position=at), spans, np.ones(len(spans), bool)))
+        for at in (points["position"], points["position"] / factor)
+    )
+    return bool(kept.mean() - converted.mean() > 1.5 * np.hypot(kept.sem(), converted.sem()))
 
 
 def wrong_distances(records: pd.DataFrame, roads: RoadMap, within: float, crs: tuple[str, str]) -> Iterator[Fault]:
