@@ -39,7 +39,7 @@ def spanning_rows(points: pd.DataFrame, spans: pd.DataFrame, preferred: Array) -
     points = points.reset_index(drop=True).dropna().sort_values("position")
     for holds in (np.less, np.less_equal):
         for part in (spans[preferred], spans[~preferred]):
-            part = part.sort_values(["from", "to"]).reset_index(names="row")
+            part = part[["group", "from", "to"]].sort_values(["from", "to"]).reset_index(names="row")
             pairs = pd.merge_asof(points, part, left_on="position", right_on="from", by="group")
             inside = holds(pairs["position"], pairs["to"]).to_numpy()
             found[points.index[inside]] = pairs["row"][inside]
