@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from analysis import parallel
 from analysis.frame import BLANK, BLOCK_ROWS, COVARIATE, Array, ByLink, Frame, is_uniform, run_starts
@@ -19,6 +20,10 @@ NO_YES = ("no", "yes")
 _LOGGED = ("aadt", "km", "years")
 _COUNTS = ("collisions", "ksi", "fatal", "other")
 _ROW_BITS, _YEAR_BITS = 27, 8  # enough for limits.ROWS and limits.YEARS
+_TIME_FLAGS = {
+    "covid": lambda year: (year >= COVID_YEARS[0]) & (year <= COVID_YEARS[-1]),
+    "year_unknown": lambda year: year == UNKNOWN,
+}
 
 
 class Coded(NamedTuple):
@@ -31,39 +36,56 @@ class Coded(NamedTuple):
 
 def code(links: pd.DataFrame, rows: pd.DataFrame, outcome: str, source: str) -> Coded:
     """The rows in use, ordered by kind of road, link and year, whatever the order of the files."""
-    by_row, by_link = _modelled(rows), _modelled(links)
-    levels = {name: tuple(v.cat.categories) for name, v in (by_row | by_link).items() if v.dtype == "category"}
+    modelled = _modelled(rows) | _modelled(links)
+    levels = {name: tuple(column.cat.categories) for name, column in modelled.items() if column.dtype == "category"}
     limits.enforce(sum(map(len, levels.values())), limits.LEVELS_IN_ALL, f"{source}: category levels")
     order, used, sizes = _row_order(rows, _link_order(links, rows, levels))
-    columns: dict[str, Array] = {"link": np.arange(len(used), dtype=np.int32).repeat(sizes)}
-    columns |= {_name(name): _gathered(column, order) for name, column in by_row.items()}
-    imputed: dict[str, int] = {}
-    for name, column in (by_row | by_link).items():
-        of_link = name in by_link
-        found = {_name(name): _gathered(column, used) if of_link else columns[_name(name)]}
-        if name.startswith(COVARIATE) and name not in levels:
-            found, blanks = _imputed(name, found[name], sizes if of_link else None)
-            levels |= {term: NO_YES for term, values in found.items() if values.dtype == np.int8}
-            imputed |= {name.removeprefix(COVARIATE): blanks} if blanks else {}
-        for term, values in found.items():
-            is_measure = term.startswith(COVARIATE) and term not in levels
-            columns[term] = (values.view(ByLink) if is_measure else values.repeat(sizes)) if of_link else values
+    columns = {"link": np.arange(len(used), dtype=np.int32)}
+    columns |= {_name(name): _gathered(column, order if name in rows else used) for name, column in modelled.items()}
+    of_links = {"link", *map(_name, _modelled(links))}
+
+    imputed = {}
+    for name in [name for name in modelled if name.startswith(COVARIATE) and name not in levels]:
+        found, imputed[name.removeprefix(COVARIATE)] = _imputed(name, columns[name], sizes if name in links else None)
+        columns |= found
+        levels |= {term: NO_YES for term, values in found.items() if values.dtype == np.int8}
+        of_links |= set(found) if name in links else set()
+    measures = [name for name in of_links if name.startswith(COVARIATE) and name not in levels]
+    columns |= {name: columns[name].view(ByLink) for name in measures}
+    spread = list(of_links.difference(measures))
+    columns |= zip(spread, parallel.each(lambda name: columns[name].repeat(sizes), spread), strict=True)
+
+    columns |= _counts(rows, order, outcome)
+    time, years = _time(columns["year"]) if "year" in columns else ({}, ())
+    levels |= dict.fromkeys(time.keys() - {"year"}, NO_YES)
+    frame = Frame(columns | time, levels, len(used))
+    return Coded(frame, order, used, years, {name: blanks for name, blanks in imputed.items() if blanks})
+
+
+def _counts(rows: pd.DataFrame, order: Array, outcome: str) -> dict[str, Array]:
+    counts = {"collisions": _gathered(rows["collisions"], order)}
+    some = np.flatnonzero(counts["collisions"] > 0)
+    for name in [name for name in ("ksi", "fatal") if name in rows]:
+        counts[name] = np.zeros(len(order), rows[name].dtype)
+        counts[name][some] = rows[name].to_numpy()[order[some]]
     if outcome == "ksi":
-        ksi = columns.pop("ksi").astype(np.int32)
-        columns |= {"collisions": ksi, "other": columns["collisions"] - ksi}
-    years: tuple[int, ...] = ()
-    if "year" in columns:
-        year = columns["year"]
-        flags = {name: flag.view(np.int8) for name, flag in _time_flags(year).items() if flag.any()}
-        years = tuple(sorted(set(pd.unique(year).tolist()) - {UNKNOWN}))
-        if "year_unknown" in flags:  # undated rows have a level of their own
-            columns["year"] = np.where(year == UNKNOWN, years[0] if years else 0, year)
-        columns, levels = columns | flags, levels | dict.fromkeys(flags, NO_YES)
-    return Coded(Frame(columns, levels, len(used)), order, used, years, imputed)
+        ksi = counts.pop("ksi").astype(np.int32)
+        counts |= {"collisions": ksi, "other": counts["collisions"] - ksi}
+    return counts
+
+
+def _time(year: Array) -> tuple[dict[str, Array], tuple[int, ...]]:
+    """The year with whichever flags some row needs, and the years. Undated rows have a level of their own."""
+    known = np.array(sorted(pa.array(year).unique().to_pylist()))
+    columns = {name: flag(year).view(np.int8) for name, flag in _TIME_FLAGS.items() if flag(known).any()}
+    years = tuple(known[known != UNKNOWN].tolist())
+    if "year_unknown" in columns:
+        columns["year"] = np.where(year == UNKNOWN, years[0] if years else 0, year)
+    return columns, years
 
 
 def _modelled(table: pd.DataFrame) -> dict[str, pd.Series]:
-    wanted = ("year", *_COUNTS, *_LOGGED, "speed_limit", *STRATA)
+    wanted = ("year", *_LOGGED, "speed_limit", *STRATA)
     return {name: column for name, column in table.items() if name in wanted or name.startswith(COVARIATE)}
 
 
@@ -73,10 +95,6 @@ def _name(name: str) -> str:
 
 def _values(column: pd.Series) -> Array:
     return column.array.codes if column.dtype == "category" else column.to_numpy()
-
-
-def _time_flags(year: Array) -> dict[str, Array]:
-    return {"covid": (year >= COVID_YEARS[0]) & (year <= COVID_YEARS[-1]), "year_unknown": year == UNKNOWN}
 
 
 def _link_order(links: pd.DataFrame, rows: pd.DataFrame, levels: dict[str, tuple[str, ...]]) -> Array:
@@ -155,7 +173,7 @@ def like(
         if fitted.varies("year") and "year_unknown" not in fitted:
             doubt = Doubt(year == UNKNOWN, "no year", "A prediction needs one.")
             refuse(rows, pd.DataFrame({headers["year"]: np.full(len(rows), np.nan)}), [doubt], settings)
-        columns |= {name: flag.view(np.int8) for name, flag in _time_flags(year).items() if fitted.varies(name)}
+        columns |= {name: flag(year).view(np.int8) for name, flag in _TIME_FLAGS.items() if fitted.varies(name)}
         columns["year"] = np.where(year == UNKNOWN, fitted.span("year")[0], year)
     for name in [name for name in rows if name in STRATA or name.startswith(COVARIATE)]:
         flag = f"{name} missing"

@@ -2,6 +2,7 @@
 
 import tempfile
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +15,10 @@ from msgspec.structs import replace
 from analysis import coding
 from analysis.coding import COVID_YEARS
 from analysis.frame import COVARIATE, Array, Frame
-from analysis.settings import STRATA, Settings, stage2_folder
+from analysis.settings import STRATA, Settings
 from roadfiles.account import NO_ROW, Roads
 from roadfiles.lines import NO_LINE, Lines, hilbert_distance
+from roadfiles.settings import Names
 from roadfiles.text import LABEL, categorical
 from roadfiles.values import UNKNOWN
 
@@ -79,13 +81,12 @@ class Network:
     _places: pd.DataFrame  # for each link number, from its latest row: labels, line and POSITION, where known
     _positions: pd.DataFrame | None  # POSITION for each frame row, where the source holds them by row
     _lines: Lines | None
+    _headers: Mapping[str, Names]
 
     def excluded(self) -> pd.DataFrame:
         """A line for every row left out: link, year, row, reason and collisions, and the file if there are several."""
         lost = self._left_out
-        files = (
-            ["file"] if lost.loc[lost["reason"] != NO_ROW, "file"].astype("category").cat.categories.size > 1 else []
-        )
+        files = ["file"] if len(lost["file"].cat.categories) > 1 else []
         lost = lost[["link", "year", "row", "reason", "collisions", *files]].reset_index(drop=True)
         numbers = {name: lost[name].astype("Int64").mask(lost[name] == UNKNOWN) for name in ("year", "collisions")}
         return lost.astype({"link": "str", "reason": "str", "row": int}).assign(**numbers)
@@ -144,10 +145,7 @@ class Network:
         from roadfiles.read import new_headers, read_new_rows
 
         frame = self.frame
-        is_stage2 = bool(stage2_folder(settings)) or (
-            settings.data is None and settings.length_unit is None and self.account.simulated
-        )
-        headers = new_headers(settings, is_stage2)
+        headers = new_headers(settings, self._headers)
         headers = {role: header for role, header in headers.items() if role in frame or role not in ("year", *STRATA)}
         categories = tuple(name for name in settings.predictors if COVARIATE + name in frame.levels)
         settings = replace(settings, length_unit=self.account.length_unit, categories=categories)
@@ -173,7 +171,9 @@ def load(settings: Settings, table: pd.DataFrame | None = None) -> Network:
     from roadfiles.read import read_roads
 
     if table is not None or settings.data is not None:
-        return _network(read_roads(settings, table), settings)
+        network = _network(read_roads(settings, table), settings)
+        pa.default_memory_pool().release_unused()
+        return network
     from analysis.simulate import simulate
 
     scratch = tempfile.TemporaryDirectory()
@@ -220,7 +220,7 @@ def _network(roads: Roads, settings: Settings) -> Network:
     ids = pa.chunked_array(pa.array(links["id"].take(coded.links))).combine_chunks()
     positions = rows[POSITION].take(coded.rows).reset_index(drop=True) if "from" in rows else None
     crs = crashes.crs if crashes else None
-    return Network(frame, ids, account, records, crs, roads.left_out, places, positions, roads.lines)
+    return Network(frame, ids, account, records, crs, roads.left_out, places, positions, roads.lines, roads.columns)
 
 
 def _places(table: pd.DataFrame, at: Array) -> pd.DataFrame:

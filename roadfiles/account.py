@@ -1,5 +1,6 @@
 """The two tables that every source becomes, their last checks, and the account of what is left out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from roadfiles import hindsight, limits
 from roadfiles.doubts import BLANK_ROW, NOT_ROADS, in_use, leave_out
 from roadfiles.errors import InputError
 from roadfiles.lines import Lines
-from roadfiles.settings import FileSettings
+from roadfiles.settings import FileSettings, Names
 from roadfiles.text import Array, categorical
 from roadfiles.values import UNKNOWN
 
@@ -23,9 +24,10 @@ _MUST_BE_POSITIVE = {"aadt": "no positive AADT", "km": "no positive length", "ye
 
 @dataclass(frozen=True, eq=False)
 class Roads:
-    """A road network, as docs/input.md describes its columns. What does not change with the year may be in `links`."""
+    """A road network. Each other role, covariate and label is a column of `rows`, or in Stage 2 maybe of `links`."""
 
     name: str
+    columns: Mapping[str, Names]  # the header of each role
     links: pd.DataFrame  # id and id_rank
     rows: pd.DataFrame  # file, row, reason (blank if the row is in use), link, collisions, aadt, km and years
     left_out: pd.DataFrame  # file, row, reason, collisions, year, and the link's id

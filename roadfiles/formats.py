@@ -6,12 +6,14 @@ import gzip
 import io
 import json
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from roadfiles import limits
 from roadfiles.errors import InputError, nearest, reading
 from roadfiles.lines import Lines
+from roadfiles.settings import parts_of
 from roadfiles.text import Array, encoded, spelling_key, united
 
 MERGED = "a merged cell"  # what a workbook's count reads as if it spans several rows
@@ -192,7 +195,10 @@ class Layer(Table):
 
         self.name = path.name
         limits.enforce(_unpacked_bytes(path), limits.GIS_BYTES, f"{self.name}: unpacked bytes")
-        with reading(self.name, (RuntimeError, UnicodeError)):
+        with reading(self.name, (RuntimeError, UnicodeError)), TemporaryDirectory() as scratch:
+            if path.suffix.lower() == ".gpkg" and len(parts := parts_of(path)) > 1:
+                # GDAL would fold the -wal into the file, and inputs are never written to.
+                path, *_ = [Path(shutil.copyfile(part, Path(scratch, part.name))) for part in parts]
             layers = self._layers(path)
             about = {name: pyogrio.read_info(file, name) for name, file in layers.items()}
             layer, *rivals = _best_sheets({name: score(about[name]["fields"]) for name in layers}, sheet, self.name)
@@ -204,6 +210,9 @@ class Layer(Table):
                 layers[layer], layer=layer, return_fids=True, force_2d=True, datetime_as_string=True
             )
         self.headers = list(meta["fields"])
+        if meta["encoding"] == "ISO-8859-1":  # which is how a DBF that states no encoding is read
+            headers, *self._fields = _decoded([meta["fields"], *self._fields])
+            self.headers = list(headers)
         if (key := about[layer]["fid_column"]) and not self.has(key):
             self.headers, self._fields = [*self.headers, key], [*self._fields, keys]
         if shapes is not None:
@@ -226,6 +235,17 @@ class Layer(Table):
 
     def columns(self, positions: list[int], counts: Collection[int] = ()) -> list[Chunks]:
         return [_chunks(self._fields[at]) for at in positions]
+
+
+def _decoded(fields: list[Array]) -> list[Array]:
+    """Fields whose text was read byte for byte, in the encoding that those bytes show."""
+    import chardet
+
+    texts = {at: pd.Series(field, dtype="str") for at, field in enumerate(fields) if field.dtype == object}
+    sample = " ".join(" ".join(text[~text.str.isascii()].dropna()[:1000]) for text in texts.values()).encode("latin-1")
+    encoding = chardet.detect(sample, include_encodings=("utf-8", "cp1252"))["encoding"] or "latin-1"
+    decoded = {at: text.str.encode("latin-1").str.decode(encoding, "replace").to_numpy() for at, text in texts.items()}
+    return [decoded.get(at, field) for at, field in enumerate(fields)]
 
 
 class Workbook(Table):

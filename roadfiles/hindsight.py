@@ -55,7 +55,7 @@ def _sign(values: pd.Series, totals: pd.DataFrame) -> str | None:
     by_count = values.groupby(totals["collisions"])
     if by_count.nunique(dropna=False).max() == 1:
         common = by_count.first()[by_count.size() >= 10]
-        if ((np.diff(common.index) == 1) & (np.diff(common) != 0)).any():
+        if ((np.diff(common.index) == 1) & (np.diff(pd.factorize(common)[0]) != 0)).any():
             return "rows with the same number of collisions always have the same value"
     known = ~free & values.notna()
     if known.sum() >= 30 and values[known].nunique() > 2:

@@ -1,6 +1,6 @@
 """The ways in: a network, and rows to predict for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,8 @@ from roadfiles.errors import InputError
 from roadfiles.formats import naming, open_table
 from roadfiles.roads import read_tables
 from roadfiles.roles import NUMERIC, parse_roles
-from roadfiles.settings import KM_PER_UNIT, STRATA, FileSettings, name_of, stage2_folder
-from roadfiles.stage2 import COLUMNS, read_stage2
+from roadfiles.settings import KM_PER_UNIT, STRATA, FileSettings, Names, name_of, stage2_folder
+from roadfiles.stage2 import read_stage2
 from roadfiles.text import COVARIATE
 
 
@@ -29,9 +29,8 @@ def read_roads(settings: FileSettings, table: pd.DataFrame | None = None) -> Roa
     return read_stage2(folder, settings) if folder else read_tables(settings.data, settings)
 
 
-def new_headers(settings: FileSettings, is_stage2: bool) -> dict[str, str]:
+def new_headers(settings: FileSettings, mapped: Mapping[str, Names]) -> dict[str, str]:
     """The header of each role and covariate in rows to predict for. Those that had a column a year take its name."""
-    mapped = COLUMNS if is_stage2 else settings.columns
     roles = ["aadt", "length", "year", "speed_limit", *STRATA]
     roles += ["years"] if "years" in settings.columns or not settings.columns else []
     headers = {role: role if isinstance(mapped.get(role), dict) else name_of(mapped.get(role, role)) for role in roles}

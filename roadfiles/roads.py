@@ -55,7 +55,9 @@ def read_tables(data: Names | pd.DataFrame, settings: FileSettings) -> Roads:
     traffic = plausible.Reading(rows["aadt"].rename(name_of(columns["aadt"])), rows, settings)
     refuse(rows, traffic.cells.to_frame(), plausible.low_traffic(traffic, rows["aadt"].to_numpy()), settings)
     left_out = account.left_out(rows, links["id"], settings, name)
-    return Roads(name, links, rows, left_out, lines, str(settings.length_unit), settings.speed_unit, simulated, counted)
+    return Roads(
+        name, columns, links, rows, left_out, lines, str(settings.length_unit), settings.speed_unit, simulated, counted
+    )
 
 
 def stated_length_unit(header: str) -> str | None:

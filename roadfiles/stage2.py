@@ -74,8 +74,9 @@ def read_stage2(folder: Path, settings: FileSettings) -> Roads:
     rows = account.leave_out_unusable(links, rows, settings, folder.name)
     account.refuse_false_counts(links, rows, settings, folder.name)
     left_out = pd.concat([_left_out(rows, links, files[TRAFFIC], settings), strays], ignore_index=True)
+    pa.default_memory_pool().release_unused()
     simulated = any(map(is_simulated, files.values()))
-    return Roads(folder.name, links, rows, left_out, files[LINKS].lines, "km", "mph", simulated)
+    return Roads(folder.name, COLUMNS, links, rows, left_out, files[LINKS].lines, "km", "mph", simulated)
 
 
 def _home(header: str, files: dict[Path, Parquet]) -> Path:
@@ -276,7 +277,7 @@ def _with_counts(
     if lost.empty:
         return with_columns(rows, spread), None
     ids = as_text(_ids(file).take(lost.index.to_numpy())).to_pylist()
-    return with_columns(rows, spread), lost[["file", "row", "year", "collisions"]].assign(link=ids, reason=NO_ROW)
+    return with_columns(rows, spread), lost[["row", "year", "collisions"]].assign(link=ids, reason=NO_ROW)
 
 
 def _left_out(rows: pd.DataFrame, links: pd.DataFrame, file: Parquet, settings: FileSettings) -> pd.DataFrame:

@@ -73,7 +73,7 @@ def united(chunks: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
     values = pc.dictionary_encode(pa.chunked_array([chunk.dictionary for chunk in chunks]), null_encoding="encode")
     text = encoded(as_text(values.chunks[-1].dictionary))
     recodes = [text.indices.to_numpy()[own.indices.to_numpy()] for own in values.chunks]
-    codes = [recode.take(chunk.indices.to_numpy()) for recode, chunk in zip(recodes, chunks, strict=True)]
+    codes = [recode[chunk.indices.to_numpy()] for recode, chunk in zip(recodes, chunks, strict=True)]
     return pa.DictionaryArray.from_arrays(np.concatenate(codes), text.dictionary, safe=False)
 
 

@@ -103,12 +103,21 @@ SAVED_AS = {
     + "".join(
         csv(rows, header=False) + f"{link},Total,{rows.Crashes.sum()},,,\n" for link, rows in CLEAN.groupby("Site ID")
     ),
+    "each link's total, unlabelled": csv(CLEAN[:0])
+    + "".join(
+        csv(rows, header=False) + f"{link},,{rows.Crashes.sum()},{rows.AADT.max()},{rows.Length.max()},\n"
+        for link, rows in CLEAN.groupby("Site ID")
+    ),
     "one-word footnotes": csv() + "Notes\n1. Provisional\n",
     "a padded footnote": csv() + padded("Source:,the county", 2),
     "a repeated header": csv(CLEAN[:90]) + csv(CLEAN[90:]),
     "financial years": csv(CLEAN.assign(Year=[f"{year}/{year % 100 + 1}" for year in CLEAN.Year])),
     "two-digit years": csv(CLEAN.assign(Year=CLEAN.Year - 2000)),
     "ISO dates": csv(CLEAN.assign(Year=[f"{year}-12-31" for year in CLEAN.Year])),
+    "a spreadsheet's days": csv(CLEAN.assign(Year=CLEAN.Year.map({2012: 40909, 2013: 41275, 2014: 42004}))),
+    "ArcGIS dates, ten hours east": csv(
+        CLEAN.assign(Year=[pd.Timestamp(f"{year}-01-01 00:00+10:00").value // 10**6 for year in CLEAN.Year])
+    ),
     "day-first dates": csv(CLEAN.assign(Year=[f"31/12/{year % 100}" for year in CLEAN.Year])),
 }
 
@@ -182,6 +191,20 @@ def test_a_gap_in_a_required_column_excludes_the_row_and_is_counted(column, reas
     assert reason in exclusion.reason
     assert (account.rows, exclusion.rows) == (len(CLEAN) - 1, 1)
     assert exclusion.collisions == (0 if column == "Crashes" else CLEAN.Crashes[row])
+
+
+@pytest.mark.parametrize("rate", [0.1, 1, 8])
+def test_a_row_without_a_year_is_kept_even_if_its_count_is_the_sum_of_its_links_others(rate):
+    by_chance = 0
+    for seed in range(4):
+        rows = networks.table(seed, links=100, rate=rate)
+        blank = np.random.default_rng(seed).random(len(rows)) < (0.02, 0.2)[seed % 2]
+        others = rows.collisions.mask(blank).groupby(rows.link).transform("sum", min_count=2)
+        by_chance += (blank & (rows.collisions == others)).sum()
+        frame = networks.frame_of(rows.assign(year=rows.year.mask(blank)))
+        assert (len(frame), frame.collisions) == (len(rows), rows.collisions.sum())
+        assert frame["year_unknown"].sum() == blank.sum()
+    assert by_chance > 0
 
 
 @pytest.mark.parametrize("column", ["Class", "Year", "Site ID"])
@@ -336,6 +359,7 @@ def test_limits_are_enforced(monkeypatch):
         ("lenght_unit: km", "unknown setting 'lenght_unit'. Did you mean 'length_unit'"),
         ("columns: {colisions: N}", "Did you mean 'collisions'"),
         ("length_unit: kms", "Did you mean 'km'"),
+        ("rank_by: cost", "costs: {fatal"),
         ("seed: one", "seed"),
         ("sample: 0", "sample"),
         ("seed: 1\nseed: 2", "duplicate key"),
@@ -402,6 +426,24 @@ def test_stage2_covariates_come_from_the_feature_file():
     assert (study.account().rows, study.account().imputed) == (300, {"bends": 30})
     with pytest.raises(InputError, match="Did you mean 'bends'"):
         Study(data=folder, covariates=["bend"]).account()
+
+
+@pytest.mark.parametrize("order", [["year", "link"], ["link", "year"], ["aadt"]])
+def test_a_stage2_traffic_file_may_be_in_any_order(order):
+    rows = networks.table(links=6000).assign(
+        link=lambda rows: (rows.link * 2654435761 % 2**32).map("{:08X}-".format) * 4
+    )
+    folder = networks.stage2(Path("data"), rows.sort_values(order))
+    frame = Study(data=folder).network.frame
+    assert frame["collisions"].tolist() == rows.sort_values(["road_class", "link", "year"]).collisions.tolist()
+
+
+def test_a_stage2_road_number_is_the_route():
+    folder = networks.stage2(Path("data"), ROWS)
+    networks.rewrite(folder / LINKS, lambda links: links.assign(road_number=links.link_id.map({"7": "A14"})))
+    network = Study(data=folder).network
+    routes = network.labels(np.arange(100)).route.set_axis(network.ids.to_pylist())
+    assert routes.dropna().to_dict() == {"7": "A14"}
 
 
 def twice(rows):

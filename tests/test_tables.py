@@ -1,7 +1,10 @@
 """Tables of every ordinary shape, false counts, places, and rows to predict for."""
 
 import json
-import time
+import re
+import sqlite3
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -10,15 +13,19 @@ import networks
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyogrio
 import pytest
 import shapely
 import xlwt
+from python_calamine import CalamineWorkbook
+from ruamel.yaml import YAML
 
 from analysis import InputError
+from analysis.fingerprint import Run
 from analysis.network import load
 from analysis.settings import Settings, input_files, load_settings, parse_settings, portable, with_data
 from analysis.simulate import simulate
-from roadfiles import formats
+from roadfiles import formats, values
 from roadfiles.lines import hilbert_distance
 from roadfiles.settings import COLLISIONS, LINKS
 
@@ -91,21 +98,36 @@ def test_older_and_open_workbooks_are_read():
     assert_plain(read("roads.xls"))
 
 
-def test_a_stray_far_cell_costs_nothing_and_a_merged_count_is_refused():
+@pytest.fixture
+def cells_held(monkeypatch):
+    """The size of the rectangle that calamine fills for each sheet, which is what a workbook costs."""
+    sizes = []
+
+    class Watched:
+        def from_filelike(file):
+            book = CalamineWorkbook.from_filelike(file)
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
+            sizes.extend(sheet.height * sheet.width for sheet in sheets)
+            return book
+
+    monkeypatch.setattr(formats, "CalamineWorkbook", Watched)
+    return sizes
+
+
+def test_a_stray_far_cell_costs_nothing_and_a_merged_count_is_refused(cells_held):
     PLAIN.to_excel("roads.xlsx", index=False)
     book = openpyxl.load_workbook("roads.xlsx")
     book.active["XFD300"] = book.active["B1000000"] = book.create_sheet("Notes")["XFD1048576"] = "x"
     book.save("roads.xlsx")
-    started = time.monotonic()
     assert_plain(read("roads.xlsx"))
-    assert time.monotonic() - started < 5
+    assert sum(cells_held) == 361 * 6
     book.active.merge_cells("C5:C7")
     book.save("roads.xlsx")
     with pytest.raises(InputError, match=r"(?s)'collisions': a count merged over several rows in 3 rows.*row 5"):
         read("roads.xlsx")
 
 
-def test_a_stray_far_cell_in_an_open_document_costs_nothing():
+def test_a_stray_far_cell_in_an_open_document_costs_nothing(cells_held):
     PLAIN.to_excel("plain.ods", index=False)
     stray = (
         b'<table:table-row table:number-rows-repeated="900000"><table:table-cell/></table:table-row><table:table-row>'
@@ -116,6 +138,7 @@ def test_a_stray_far_cell_in_an_open_document_costs_nothing():
         for member in plain.namelist():
             strayed.writestr(member, plain.read(member).replace(b"</table:table>", stray))
     assert_plain(read("roads.ods"))
+    assert 361 * 6 <= sum(cells_held) < 50_000
 
 
 def test_a_file_of_many_blocks_reads_as_a_small_one_does(monkeypatch):
@@ -125,6 +148,29 @@ def test_a_file_of_many_blocks_reads_as_a_small_one_does(monkeypatch):
     network = read("roads.csv")
     assert_plain(network)
     assert network.excluded()[["link", "row"]].to_numpy().tolist() == [["Page two", 184], ["Notes", 365]]
+
+
+@pytest.mark.parametrize("block", [1000, 2**22])
+def test_a_word_for_unknown_is_blank_in_a_file_of_any_size(block, monkeypatch):
+    monkeypatch.setattr(formats, "_BLOCK_BYTES", block)
+    saved(PLAIN.assign(aadt=[*(PLAIN.aadt[:-1] + 0.25), "Unknown"]))
+    assert read("roads.csv", missing=["unknown"]).account.rows == 359
+    with pytest.raises(InputError, match=r"(?s)not a number.*missing: \[Unknown\].*row 361"):
+        read("roads.csv")
+
+
+def test_each_file_has_its_own_decimal_mark_and_files_may_share_a_name():
+    for folder, rows, style in (("a", PLAIN[:200], {"sep": ";", "decimal": ","}), ("b", PLAIN[200:], {})):
+        Path(folder).mkdir()
+        rows.to_csv(f"{folder}/roads.csv", index=False, **style)
+    assert_plain(read("*/roads.csv"))
+
+
+def test_a_users_columns_may_be_called_as_ours_are():
+    rows = PLAIN.assign(row=PLAIN.link % 7, file="x", reason="y")
+    network = read(saved(rows), covariates=["row"], labels=["file", "row"], where={"reason": "y"})
+    assert network.frame["covariate:row"].sum() == rows.row.sum()
+    assert network.labels(np.array([network.ids.to_pylist().index("9")])).to_numpy().tolist() == [["x", "2"]]
 
 
 def test_every_row_left_out_is_listed_under_its_spreadsheet_number():
@@ -431,3 +477,199 @@ def test_real_tables_load_whole_and_their_disguised_outcomes_are_refused(real_da
     for name in ("AVG_CRASHES", "PER_100M_VMT"):
         with pytest.raises(InputError, match=f"'{name}' seems derived"):
             read(real_data / "montana.csv", columns=columns, length_unit="mi", covariates=[name])
+
+
+def pasted(error, key):
+    """The settings line that a stop prints."""
+    return YAML(typ="base").load(re.search(rf"(?m)^    {key}: .*", str(error.value))[0])
+
+
+def test_a_confirmation_waives_only_the_doubt_that_it_names():
+    rows = PLAIN.assign(aadt=[99999] * 9 + [999999] * 9 + PLAIN.aadt[18:].clip(upper=20000).tolist())
+    given = {}
+    for problem in ("99999, which", "999999, which", "over 900,000"):
+        with pytest.raises(InputError, match=problem) as error:
+            read(rows, **given)
+        given = pasted(error, "confirmed")
+    assert read(rows, **given).account.rows == read(rows, confirmed=["aadt"]).account.rows == 360
+
+
+def test_a_name_alone_does_not_bar_a_covariate():
+    rows = PLAIN.assign(pct_urban=PLAIN.link % 11 / 10)
+    with pytest.raises(InputError, match="usually derived") as error:
+        read(rows, covariates=["pct_urban"])
+    given = {"covariates": ["pct_urban"]} | pasted(error, "confirmed")
+    assert read(rows, **given).frame.varies("covariate:pct_urban")
+    with pytest.raises(InputError, match="seems derived"):
+        read(rows.assign(pct_urban=PLAIN.collisions / 20), **given)
+
+
+@pytest.mark.parametrize(("count", "aadt", "is_true"), [(88, 5000, True), (99, 400_000, True), (99, 5000, False)])
+def test_one_large_count_is_a_code_only_if_its_road_cannot_explain_it(count, aadt, is_true):
+    road = pd.DataFrame([["Ring road", count, aadt, 1.5, "A Road"]], columns=list(ROADS))
+    rows = pd.concat([ROADS[:60], road, ROADS[60:]])
+    if is_true:
+        assert read(rows).account.collisions == ROADS.collisions.sum() + count
+    else:
+        with pytest.raises(InputError, match="stands apart"):
+            read(rows)
+
+
+def test_a_where_value_that_no_row_has_stops_the_run_if_rows_are_lost():
+    where = {"road_class": ["A Road", "Motor-way"]}
+    with pytest.raises(InputError, match=r"lists 'Motor-way'.*Did you mean 'Motorway'") as error:
+        read(PLAIN, where=where)
+    assert read(PLAIN, where=where, **pasted(error, "confirmed")).frame.levels["road_class"] == ("A Road",)
+    assert_plain(read(PLAIN, where={"year": range(2010, 2020)}))
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "position"),
+    [
+        ("113+0.887", "mi", 113.887),
+        ("004+1.250", "km", 5.25),
+        ("12+050", "km", 12.05),
+        ("km 12+050,5", "km", 12.0505),
+        ("12+050", "m", 12050),
+        ("12+50.25", "ft", 1250.25),
+        ("12+050", "mi", np.inf),
+        ("7.5", "mi", 7.5),
+    ],
+)
+def test_positions_may_be_posts_with_offsets_or_chainage(text, unit, position):
+    assert values.positions(pd.Series([text], dtype="category"), unit)[0] == pytest.approx(position)
+
+
+def test_mileposts_rounded_differently_each_year_are_one_link_and_near_ones_in_one_year_are_two():
+    rows = networks.placed(PLAIN.assign(length=PLAIN.length.mask(PLAIN.link == 7, 0.012))).drop(columns="link")
+    for year, places in ((2012, 2), (2013, 3)):
+        rows.loc[rows.year == year, ["from", "to"]] = rows[["from", "to"]].round(places)
+    assert read(saved(rows)).account.links == 120
+    short = networks.placed(PLAIN.assign(length=PLAIN.length.mask(PLAIN.link == 7, 0.001))).drop(columns="link")
+    assert read(short).account.links == 120
+
+
+def test_a_route_called_na_is_blank():
+    rows = networks.placed(PLAIN).replace({"route": {"R1": "NA"}})
+    assert set(read(saved(rows)).labels(np.arange(120)).route.dropna()) == {"R0", "R2"}
+
+
+def drawn(rows=ROADS):
+    """Each line is as long as its row says."""
+    lines = [shapely.LineString([(4e5, y), (4e5 + 1000 * km, y)]) for y, km in enumerate(rows.length, 300_000)]
+    return gpd.GeoDataFrame(rows, geometry=lines, crs=27700)
+
+
+@pytest.mark.parametrize("crs", [27700, 4326, 3857])
+def test_lengths_come_from_the_lines_whatever_their_coordinates(crs):
+    shapes = drawn().to_crs(crs).drop(columns="length")
+    network = load(Settings(), shapes)
+    assert network.frame["log_km"] == pytest.approx(read(ROADS).frame["log_km"], abs=0.001)
+    assert network.new_rows(shapes, Settings())[0]["log_km"] == pytest.approx(np.log(ROADS.length), abs=0.001)
+
+
+def test_a_length_unit_that_the_lines_contradict_stops_the_run():
+    with pytest.raises(InputError, match=r"1\.61 times those of the lines") as error:
+        read(drawn(), length_unit="mi")
+    assert read(drawn(), **pasted(error, "length_unit")).account.rows == 120
+    assert read(drawn().assign(length=ROADS.length * 1.15)).account.rows == 120
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_yearly_shapefiles_are_read_without_their_cpg_or_prj(encoding):
+    for year, rows in PLAIN.groupby("year"):
+        drawn(rows).assign(name="Rue du Café").to_file(f"{year}.shp", encoding=encoding)
+        Path(f"{year}.cpg").unlink()
+        Path(f"{year}.prj").unlink()
+    network = read("*.shp", labels=["name"])
+    assert_plain(network)
+    assert set(network.labels(np.arange(120)).name) == {"Rue du Café"}
+    assert network.lines(np.arange(2)) is None and len(network.along()) == 120
+
+
+def test_curves_are_lines_and_a_geopackages_key_is_a_column():
+    arc = np.array([(1, 8, 3, [4e5, 3e5, 4e5 + 500, 3e5 + 500, 4e5 + 1000, 3e5])], "u1, <u4, <u4, (6,)<f8").tobytes()
+    fields = [ROADS.collisions.to_numpy(), ROADS.aadt.to_numpy()]
+    arcs = np.array([arc] * 120, object)
+    pyogrio.raw.write("a.gpkg", arcs, fields, ["n", "aadt"], geometry_type="Unknown", crs="EPSG:27700")
+    network = read("a.gpkg", columns={"link": "fid", "collisions": "n", "aadt": "aadt"})
+    assert np.exp(network.frame["log_km"]) == pytest.approx(np.pi / 2, rel=0.002)
+    assert network.ids.to_pylist() == [str(key) for key in range(1, 121)]
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_geoarrow_lines_read_as_binary_ones_do(parts):
+    shapes = mapped()
+    if parts == 2:
+        shapes.loc[5, "geometry"] = shapely.MultiLineString([[(0, 0), (1, 1)], [(2, 2), (4, 6)]])
+    shapes.to_parquet("arrow.parquet", geometry_encoding="geoarrow", write_covering_bbox=True)
+    ours, theirs = read("arrow.parquet"), read(shapes)
+    np.testing.assert_array_equal(ours.centres()[0], theirs.centres()[0])
+    assert ours.centres()[0][ours.ids.to_pylist().index("6")].tolist() == [[400006, 300004.5], [2, 3]][parts - 1]
+    assert (ours.account.bad_lines, len(ours.new_rows("arrow.parquet", Settings())[0])) == (2, 120)
+
+
+def test_the_run_follows_every_file_that_decides_a_count():
+    drawn().to_file("roads.shp")
+    for part in list(Path().glob("roads.*")):
+        part.rename(part.name.upper())
+    drawn().to_file("roads.gpkg")
+    Path("schemes.csv").write_text("link,year\n1,2013\n")
+
+    def runs():
+        return [Run(settings_for(name, treated="schemes.csv")).id for name in ("ROADS.SHP", "roads.gpkg")]
+
+    first = runs()
+    Path("ROADS.DBF").write_bytes(Path("ROADS.DBF").read_bytes().replace(b"Motorway", b"Highway "))
+    editor = sqlite3.connect("roads.gpkg", isolation_level=None)
+    editor.executescript("PRAGMA journal_mode = WAL; DELETE FROM roads WHERE fid = 1")
+    second = runs()
+    editor.execute("DELETE FROM roads WHERE fid = 2")
+    third = runs()
+    assert networks.study("roads.gpkg").account().rows == 118
+    assert runs() == third
+    Path("schemes.csv").write_text("link,year\n2,2013\n")
+    assert first[0] != second[0] == third[0] != runs()[0]
+    assert len({first[1], second[1], third[1], runs()[1]}) == 4
+    editor.close()
+
+
+def test_new_rows_unlike_the_fitted_ones_are_flagged_by_column():
+    rows = PLAIN.assign(area=np.where(PLAIN.link < 90, "Rural", "Urban"), flat=7, unknown=np.nan, width=PLAIN.link % 7)
+    rows = rows.assign(form_of_way="Single", lit=0)
+    given = {"covariates": ["flat", "unknown", "width", "lit"], "where": {"area": "Rural", "year": [2012, 2013]}}
+    changes = {
+        "area": "Urban",
+        "flat": 8,
+        "unknown": 3,
+        "width": None,
+        "lit": 1,
+        "form_of_way": "Dual",
+        "road_class": "",
+    }
+    usual = rows.iloc[2].to_dict()  # of 2014, since a later year is what predictions are for
+    new = pd.DataFrame([usual, *(usual | {name: value} for name, value in changes.items())])
+    frame, _, flags = read(rows, **given).new_rows(saved(new), settings_for(rows, **given))
+    assert [list(flags.columns[row]) for row in flags.to_numpy()] == [[], *([name] for name in changes)]
+    assert np.isnan(frame["speed_limit"]).all() and set(frame["covariate:flat"]) == {7}
+
+
+def test_the_covid_years_alone_predict_a_later_one():
+    rows = networks.table(years=2).assign(year=lambda rows: rows.year + 8)
+    study = networks.study(rows)
+    predicted = study.predict(pd.concat([rows[:2], rows[:1].assign(year=2022)])).predicted.to_numpy()
+    assert predicted[2] == pytest.approx(predicted[1] ** 2 / predicted[0], rel=0.2)
+
+
+def test_a_table_may_call_itself_simulated():
+    assert read(saved(PLAIN.assign(simulated=True))).account.simulated
+    assert not read(PLAIN.assign(simulated=PLAIN.link > 1)).account.simulated
+
+
+def test_roadfiles_stands_apart_from_analysis_and_settings_are_read_without_pandas():
+    for path in Path(formats.__file__).parent.glob("*.py"):
+        assert not re.search(r"(?m)^\s*(from|import) analysis\b", path.read_text(encoding="utf-8")), path.name
+    code = "import sys, roadfiles, analysis.settings, analysis.fingerprint; print({'numpy', 'pandas'} & {*sys.modules})"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], cwd=Path(formats.__file__).parents[1]).strip() == b"set()"
+    )
