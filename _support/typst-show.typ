@@ -25,6 +25,8 @@
 #show table: it => block(breakable: it.children.len() > 100, it)
 #show figure.caption.where(position: top): set block(sticky: true)
 #show link: set text(fill: rgb("#0a5fa8"))
+// A link to a chapter that the author has taken out is plain text.
+#show link: it => context if type(it.dest) == label and query(it.dest).len() == 0 { text(fill: black, it.body) } else { it }
 #show heading.where(level: 1): it => {
   if it.numbering != none { pagebreak(weak: true) }
   for kind in ("quarto-float-fig", "quarto-float-tbl") { counter(figure.where(kind: kind)).update(0) }
@@ -33,5 +35,7 @@
 }
 #show heading.where(level: 2): it => block(above: 1.4em, below: 0.8em, text(size: 13pt, it))
 
+#let logo = ("large", "medium", "small").map(size => brand-logo.at(size, default: none)).find(found => found != none)
+#if logo != none { block(below: 1.5em, image(logo.path, height: 1.6cm, alt: logo.at("alt", default: none))) }
 #block(below: 1em, text(size: 22pt, weight: "bold")[$title$])
 $for(by-author)$$it.name.literal$$sep$, $endfor$ $date$
