@@ -7,12 +7,13 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 
-from analysis import Design, InputError, files, fit
+from analysis import Design, InputError, fit
 from analysis import frame as frames
 from analysis.models import solver
 from analysis.models.design import Term
 from analysis.models.fitting import MODELS, RECIPES, Fits
 from analysis.models.likelihoods import _gamma_terms
+from roadfiles.settings import FEATURES
 
 COUNTS = np.array([0, 0, 0, 1, 1, 2, 5, 40, 300])
 
@@ -242,7 +243,7 @@ def test_the_looser_tolerance_of_large_frames_reaches_the_same_maximum(monkeypat
 def test_a_covariate_held_by_link_gives_the_fit_of_one_held_by_row(tmp_path):
     rows = networks.table(alpha=1).assign(bends=lambda r: np.sin(r.link))
     folder = networks.stage2(tmp_path / "data", rows)
-    networks.rewrite(folder / files.FEATURES, lambda links: links.assign(bends=np.sin(links.link_id)))
+    networks.rewrite(folder / FEATURES, lambda links: links.assign(bends=np.sin(links.link_id)))
     by_link, by_row = networks.Study(data=folder, covariates=["bends"]), networks.study(rows, covariates=["bends"])
     assert len(by_link.frame.columns["covariate:bends"]) == 400
     pd.testing.assert_frame_equal(by_link.frame.to_pandas(), by_row.frame.to_pandas(), check_like=True)

@@ -18,6 +18,7 @@ from analysis import InputError, Study, cache, files, site, tables
 from analysis.cli import ANALYSES, main
 from analysis.models import solver
 from analysis.report import page
+from roadfiles.settings import LINKS
 
 SETTINGS = "data: roads.csv\nlength_unit: km\n"
 COMMAND = [sys.executable, "-m", "analysis"]
@@ -274,7 +275,7 @@ def test_the_ranking_opens_in_a_gis():
     meta, table = pyogrio.read_arrow("reports/supporting/screening.gpkg")
     ranks = pd.read_csv("reports/supporting/screening.csv")
     assert table["link"].to_pylist() == ranks.link.tolist()
-    lines = pd.read_parquet("data" / files.LINKS).set_index("link_id").geometry[ranks.link]
+    lines = pd.read_parquet("data" / LINKS).set_index("link_id").geometry[ranks.link]
     assert shapely.equals(shapely.from_wkb(table["geom"].to_pylist()), shapely.from_wkb(lines.to_numpy())).all()
     assert meta["crs"]
 

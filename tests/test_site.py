@@ -32,9 +32,9 @@ from matplotlib.image import imsave
 from playwright.sync_api import expect, sync_playwright
 from renders import faults, run
 
-from analysis import files
 from analysis.cli import main
 from analysis.report.style import short
+from roadfiles.settings import LINKS, STAGE2
 
 LABELS = [
     "<script>alert(1)</script>",
@@ -95,14 +95,14 @@ def install(requirement, folder):
 def awkward_network(folder):
     """A simulated network whose classes and ids look like markup, with a column that must not be published."""
     assert main(["simulate", str(folder), "--scale", "0.002"]) == 0
-    ids = pq.read_table(folder / files.LINKS)["link_id"].to_pylist()
+    ids = pq.read_table(folder / LINKS)["link_id"].to_pylist()
     label_of = {link: LABELS[at % len(LABELS)] for at, link in enumerate(ids)}
     renamed = {link: f"{label_of[link]} {at}" for at, link in enumerate(ids)}
-    for name in files.STAGE2:
+    for name in STAGE2:
         rows = pq.read_table(folder / name)
         links = rows["link_id"].to_pylist()
         changed = {"link_id": [renamed[link] for link in links], "private": ["must stay private"] * len(links)}
-        if name == files.LINKS:
+        if name == LINKS:
             changed["road_classification"] = [label_of[link] for link in links]
         columns = {column: rows[column] for column in rows.column_names} | changed
         pq.write_table(pa.table(columns, metadata=rows.schema.metadata), folder / name)
