@@ -6,40 +6,41 @@ import gzip
 import io
 import json
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
-from analysis import limits
-from analysis.data import numbers
-from analysis.data.cells import Cells, Origin, find_columns, spelling_key
-from analysis.data.columns import Column, as_text, coded, stacked
-from analysis.data.places import Lines
-from analysis.errors import InputError, nearest
+from roadfiles import limits
+from roadfiles.errors import InputError, nearest, reading
+from roadfiles.lines import Lines
+from roadfiles.settings import parts_of
+from roadfiles.text import Array, encoded, spelling_key, united
 
+MERGED = "a merged cell"  # what a workbook's count reads as if it spans several rows
 _HEADER_WITHIN_ROWS = 50
 _MIB = 2**20
 _BLOCK_BYTES = 4 * _MIB
 _SEPARATORS = ",;\t|"
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_UNREADABLE = (
+UNREADABLE = (
     *(pa.ArrowException, CalamineError, zipfile.BadZipFile, zlib.error, csv.Error),
     *(OSError, EOFError, UnicodeError),
 )
 
+Chunks = list[pa.Array]  # one column, in pieces
 Score = Callable[[Sequence[str]], int]  # how much a row looks like the header
 
 
@@ -54,25 +55,29 @@ def _header_at(rows: Sequence[Sequence[str]], score: Score) -> int:
     return int(np.argmax(scores if any(scores) else [sum(map(bool, row)) for row in rows]))
 
 
-@contextmanager
-def reading(name: str, remedy: str = "", errors: tuple[type[Exception], ...] = _UNREADABLE) -> Iterator[None]:
-    """Turn a library's complaint about a file into one that names the file."""
-    try:
-        yield
-    except errors as error:
-        raise InputError(f"{name} cannot be read: {error}\n{remedy}".strip()) from None
-
-
 class Table:
+    """A file that has been opened, and whose columns have not been read yet."""
+
     name: str
     headers: list[str]
+    first_row = 1  # its number as the user's own program shows it
     lines: Lines | None = None
+    favours_points = False  # whether a comma is unlikely to be its decimal mark
 
     def has(self, name: str) -> bool:
         return spelling_key(name) in map(spelling_key, self.headers)
 
-    def read(self, wanted: Iterable[str], measures: Collection[str] = ()) -> Cells:
-        """The wanted columns. `measures` are those whose spelling does not matter if they are numbers."""
+    def position(self, name: str) -> int:
+        alike = [at for at, header in enumerate(self.headers) if spelling_key(header) == spelling_key(name)]
+        matches = [at for at in alike if self.headers[at] == name] or alike
+        if not matches:
+            raise InputError(f"{self.name} has no column '{name}'. {nearest(name, self.headers)}")
+        if len(matches) > 1:
+            raise InputError(f"{self.name} has {len(matches)} columns called '{name}'. Rename all but one.")
+        return matches[0]
+
+    def columns(self, positions: list[int], counts: Collection[int] = ()) -> list[Chunks]:
+        """The columns at these distinct positions. `counts` are those whose cells cannot be shared between rows."""
         raise NotImplementedError
 
 
@@ -80,7 +85,7 @@ def open_table(data: Path | pd.DataFrame, score: Score, sheet: str | None = None
     if isinstance(data, pd.DataFrame):
         return InMemory(data)
     suffix = data.suffix.lower()
-    with reading(data.name):
+    with reading(data.name, UNREADABLE):
         if not data.stat().st_size:
             raise InputError(f"{data.name} is empty.")
         if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
@@ -107,77 +112,112 @@ def _best_sheets(scores: dict[str, int], sheet: str | None, file: str) -> list[s
     return [name for name in named if scores[name] == max(map(scores.__getitem__, named))]
 
 
+def _chunks(values: Any) -> Chunks:
+    series = pd.Series(values, copy=False)
+    array = pa.array(series.astype("string") if series.dtype == object else series, from_pandas=True)
+    return array.chunks if isinstance(array, pa.ChunkedArray) else [array]
+
+
 class InMemory(Table):
     name = "the DataFrame"
+    first_row = 0
 
     def __init__(self, table: pd.DataFrame) -> None:
         limits.enforce(len(table), limits.ROWS, f"{self.name}: rows")
         index_is_new = any(table.index.names) and not set(table.index.names) & set(table.columns)
-        self.table = table.reset_index() if index_is_new else table
-        self.headers = [str(column) for column in self.table.columns]
+        self._table = table.reset_index() if index_is_new else table
+        self.headers = [str(column) for column in self._table.columns]
         if hasattr(type(table), "to_wkb") and table.active_geometry_name:  # a GeoDataFrame
-            self.lines = Lines(lambda: [pa.array(table.geometry.to_wkb(), pa.binary())], str(table.crs or ""))
+            self.lines = Lines(
+                lambda: [pa.array(table.geometry.to_wkb(), pa.binary())], len(table), str(table.crs or "")
+            )
 
-    def read(self, wanted: Iterable[str], measures: Collection[str] = ()) -> Cells:
-        columns = {}
-        for name, at in find_columns(self.headers, wanted, self.name).items():
-            series = self.table.iloc[:, at]
-            array = pa.array(series.astype("string") if series.dtype == object else series, from_pandas=True)
-            columns[name] = array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
-        return Cells(self.name, columns, Origin([(self.name, len(self.table), 0)]))
+    def columns(self, positions: list[int], counts: Collection[int] = ()) -> list[Chunks]:
+        return [_chunks(self._table.iloc[:, at]) for at in positions]
 
 
 class Parquet(Table):
+    """Parquet, or GeoParquet with either kind of lines."""
+
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name = path, name
-        with reading(name, errors=(*_UNREADABLE, ValueError, KeyError)), pq.ParquetFile(path) as file:
+        with reading(name, (*UNREADABLE, ValueError, KeyError)), pq.ParquetFile(path) as file:
             self.schema, self.rows = file.schema_arrow, file.metadata.num_rows
-            self.headers = self.schema.names
-            if geo := json.loads((file.metadata.metadata or {}).get(b"geo", "{}")):
-                self.geometry = geo["primary_column"]
-                described = geo["columns"][self.geometry]
-                crs = described.get("crs", "OGC:CRS84") or ""
-                if described["encoding"] == "WKB" and self.geometry in self.headers:
-                    self.lines = Lines(
-                        lambda: self.batches(self.geometry), crs if isinstance(crs, str) else json.dumps(crs)
-                    )
+            geo = json.loads((file.metadata.metadata or {}).get(b"geo", "{}"))
+            shapes = geo.get("columns", {})
+            self.headers = [f.name for f in self.schema if f.name not in shapes and not pa.types.is_nested(f.type)]
+            self.geometry = column = geo.get("primary_column", "")
+            if column in self.schema.names:
+                crs, encoding = shapes[column].get("crs", "OGC:CRS84") or "", shapes[column]["encoding"]
+                self.lines = Lines(
+                    lambda: (_as_wkb(batch, encoding) for batch in self.batches(column)),
+                    self.rows,
+                    crs if isinstance(crs, str) else json.dumps(crs),
+                )
         limits.enforce(self.rows, limits.ROWS, f"{name}: rows")
 
     def batches(self, header: str) -> Iterator[pa.Array]:
-        with reading(self.name), pq.ParquetFile(self.path, pre_buffer=False, buffer_size=_MIB) as file:
-            yield from (batch[0] for batch in file.iter_batches(8192, columns=[header], use_threads=False))
+        with reading(self.name, UNREADABLE), pq.ParquetFile(self.path, pre_buffer=False, buffer_size=_MIB) as file:
+            yield from (batch[0] for batch in file.iter_batches(16384, columns=[header], use_threads=False))
 
-    def header(self, name: str) -> str:
-        return self.headers[find_columns(self.headers, [name], self.name)[name]]
+    def columns(self, positions: list[int], counts: Collection[int] = ()) -> list[Chunks]:
+        headers = [self.headers[at] for at in positions]
+        with pq.ParquetFile(self.path, pre_buffer=False) as file:
+            table = file.read(headers)
+        return [table[header].chunks for header in headers]
 
-    def read(self, wanted: Iterable[str], measures: Collection[str] = ()) -> Cells:
-        stored = {name: self.header(name) for name in wanted}
-        with reading(self.name), pq.ParquetFile(self.path, pre_buffer=False) as file:
-            table = file.read(list(dict.fromkeys(stored.values())))
-        columns = {name: table[header] for name, header in stored.items()}
-        return Cells(self.name, columns, Origin([(self.name, self.rows, 1)]), reread=self.read)
+
+def _as_wkb(shapes: pa.Array, encoding: str) -> pa.Array:
+    """GeoArrow keeps a shape as lists within lists of points."""
+    shapes = shapes.storage if isinstance(shapes, pa.ExtensionArray) else shapes
+    if encoding == "WKB":
+        return shapes
+    import shapely
+
+    points = shapes
+    offsets: list[Array] = []
+    while not pa.types.is_struct(points.type):
+        offsets.insert(0, np.append(0, points.value_lengths().fill_null(0).to_numpy().cumsum()))
+        points = points.flatten()
+    xy = np.column_stack([axis.to_numpy(zero_copy_only=False) for axis in points.flatten()[:2]])
+    with reading("A shape", (shapely.errors.ShapelyError, KeyError)):
+        parsed = shapely.from_ragged_array(shapely.GeometryType[encoding.upper()], xy, offsets or None)
+    return pa.array(shapely.to_wkb(parsed), pa.binary())
 
 
 class Layer(Table):
     """A layer of a GeoPackage, a GeoJSON file, or a shapefile, zipped or not."""
 
+    favours_points = True
+
     def __init__(self, path: Path, score: Score, sheet: str | None) -> None:
-        import pyogrio
+        import pyogrio.raw
 
         self.name = path.name
         limits.enforce(_unpacked_bytes(path), limits.GIS_BYTES, f"{self.name}: unpacked bytes")
-        with reading(self.name, errors=(RuntimeError, UnicodeError)):
+        with reading(self.name, (RuntimeError, UnicodeError)), TemporaryDirectory() as scratch:
+            if path.suffix.lower() == ".gpkg" and len(parts := parts_of(path)) > 1:
+                # GDAL would fold the -wal into the file, and inputs are never written to.
+                path, *_ = [Path(shutil.copyfile(part, Path(scratch, part.name))) for part in parts]
             layers = self._layers(path)
-            scores = {name: score(pyogrio.read_info(file, name)["fields"]) for name, file in layers.items()}
-            layer, *rivals = _best_sheets(scores, sheet, self.name)
+            about = {name: pyogrio.read_info(file, name) for name, file in layers.items()}
+            layer, *rivals = _best_sheets({name: score(about[name]["fields"]) for name in layers}, sheet, self.name)
             if rivals:
                 raise InputError(f"{self.name}: layers {layer} and {rivals[0]} both have these columns. Set 'sheet'.")
-            about, self.table = pyogrio.read_arrow(layers[layer], layer=layer)
-        limits.enforce(len(self.table), limits.SHAPES, f"{self.name}: shapes")
-        self.headers = list(about["fields"])
-        if about["geometry_type"]:
-            shapes = self.table[about["geometry_name"] or "wkb_geometry"]
-            self.lines = Lines(lambda: shapes.chunks, about["crs"] or "")
+            limits.enforce(about[layer]["features"], limits.SHAPES, f"{self.name}: shapes")
+            # Unlike read_arrow, this turns curves into lines and decodes a DBF that has no .cpg.
+            meta, keys, shapes, self._fields = pyogrio.raw.read(
+                layers[layer], layer=layer, return_fids=True, force_2d=True, datetime_as_string=True
+            )
+        self.headers = list(meta["fields"])
+        if meta["encoding"] == "ISO-8859-1":  # which is how a DBF that states no encoding is read
+            headers, *self._fields = _decoded([meta["fields"], *self._fields])
+            self.headers = list(headers)
+        if (key := about[layer]["fid_column"]) and not self.has(key):
+            self.headers, self._fields = [*self.headers, key], [*self._fields, keys]
+        if shapes is not None:
+            binary = pa.array(shapes, pa.large_binary())
+            self.lines = Lines(lambda: [binary], len(binary), meta["crs"] or "")
 
     def _layers(self, path: Path) -> dict[str, str]:
         """Each layer's name, and what GDAL must open for it."""
@@ -193,14 +233,25 @@ class Layer(Table):
         file = f"GeoJSON:{path.absolute()}" if path.suffix.lower().endswith("json") else str(path.absolute())
         return {name: file for name, _ in pyogrio.list_layers(file)}
 
-    def read(self, wanted: Iterable[str], measures: Collection[str] = ()) -> Cells:
-        positions = find_columns(self.headers, wanted, self.name)
-        columns = {name: self.table[self.headers[at]] for name, at in positions.items()}
-        return Cells(self.name, columns, Origin([(self.name, len(self.table), 1)]), comma_separated=True)
+    def columns(self, positions: list[int], counts: Collection[int] = ()) -> list[Chunks]:
+        return [_chunks(self._fields[at]) for at in positions]
+
+
+def _decoded(fields: list[Array]) -> list[Array]:
+    """Fields whose text was read byte for byte, in the encoding that those bytes show."""
+    import chardet
+
+    texts = {at: pd.Series(field, dtype="str") for at, field in enumerate(fields) if field.dtype == object}
+    sample = " ".join(" ".join(text[~text.str.isascii()].dropna()[:1000]) for text in texts.values()).encode("latin-1")
+    encoding = chardet.detect(sample, include_encodings=("utf-8", "cp1252"))["encoding"] or "latin-1"
+    decoded = {at: text.str.encode("latin-1").str.decode(encoding, "replace").to_numpy() for at, text in texts.items()}
+    return [decoded.get(at, field) for at, field in enumerate(fields)]
 
 
 class Workbook(Table):
     """The named sheet, or else the one sheet that has the columns."""
+
+    favours_points = True
 
     def __init__(self, path: Path, score: Score, sheet: str | None) -> None:
         limits.enforce(_unpacked_bytes(path), limits.WORKBOOK_BYTES, f"{path.name}: unpacked bytes")
@@ -218,35 +269,31 @@ class Workbook(Table):
         self.name = f"{path.name}, sheet '{self.sheet}'"
         self._file, self._cells = path.name, sheets[self.sheet]
         self._merges = self._cells.merged_cell_ranges if merges else []
-        self._header_at = _header_at(tops[self.sheet], score)
-        self.headers = tops[self.sheet][self._header_at]
+        header = _header_at(tops[self.sheet], score)
+        self.headers, self.first_row = tops[self.sheet][header], header + 2
 
     @staticmethod
     def _text(cell: Any) -> str:
         return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
-    def read(self, wanted: Iterable[str], measures: Collection[str] = ()) -> Cells:
-        positions = find_columns(self.headers, wanted, self.name)
+    def columns(self, positions: list[int], counts: Collection[int] = ()) -> list[Chunks]:
         if self.rivals:
             sheets = ", ".join([self.sheet, *self.rivals])
             raise InputError(f"{self._file}: several sheets have these columns ({sheets}). Set 'sheet'.")
-        rows, first = self._cells.to_python(skip_empty_area=False), self._header_at + 1
-        merged = {at: np.zeros(len(rows), bool) for at in positions.values()}
+        rows, first = self._cells.to_python(skip_empty_area=False), self.first_row - 1
         for (top, left), (bottom, _) in self._merges or []:
-            if first <= top < min(bottom, len(rows)) and left in merged:
-                merged[left][top : bottom + 1] = True
-                for row in rows[top + 1 : bottom + 1]:
-                    row[left] = rows[top][left]  # a merged cell's value belongs to every row it spans
-        columns = {name: self._column([row[at] for row in rows[first:]]) for name, at in positions.items()}
-        origin = Origin([(self.name, len(rows) - first, first + 1)])
-        return Cells(self.name, columns, origin, True, {name: merged[at][first:] for name, at in positions.items()})
+            if first <= top < min(bottom, len(rows)) and left in positions:
+                shared = MERGED if left in counts else rows[top][left]
+                for row in rows[top : bottom + 1]:
+                    row[left] = shared
+        return [[self._column([row[at] for row in rows[first:]])] for at in positions]
 
-    def _column(self, cells: list[Any]) -> Column:
+    def _column(self, cells: list[Any]) -> pa.Array:
         if all(type(cell) in (int, float) or cell == "" for cell in cells):
             return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
         # Among text, a true number must not read as thousands: 1.234 becomes 1.2340.
         texts = [re.sub(r"\.\d{3}$", r"\g<0>0", self._text(c)) if isinstance(c, float) else str(c) for c in cells]
-        return coded(pa.array(texts, pa.string()))
+        return pa.array(texts, pa.string())
 
 
 def _without_stray_cells(path: Path) -> io.BytesIO:
@@ -315,12 +362,12 @@ class Delimited(Table):
         headers = [rows[_header_at(rows, score)] for rows in parsed.values()]
         self.delimiter = _SEPARATORS[_header_at(headers, score)]
         rows = parsed[self.delimiter]
-        self._header_at = _header_at(rows, score)
-        self.headers = rows[self._header_at]
-        first = next(filter(any, rows[self._header_at + 1 :]), [])
+        header = _header_at(rows, score)
+        self.headers, self.first_row, self.favours_points = rows[header], header + 2, self.delimiter == ","
+        first = next(filter(any, rows[header + 1 :]), [])
         if not any(first[len(self.headers) :]):  # some programs end each data row with a separator
             self.headers += first[len(self.headers) :]
-        self._title_lines = sum(1 + "".join(row).count("\n") for row in rows[: self._header_at])
+        self._title_lines = sum(1 + "".join(row).count("\n") for row in rows[:header])
 
     def _open(self) -> Any:
         return gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
@@ -337,39 +384,22 @@ class Delimited(Table):
                 limits.enforce(unpacked, most, f"{self.name}: unpacked bytes")
         return sample
 
-    def read(self, wanted: Iterable[str], measures: Collection[str] = ()) -> Cells:
-        positions = {name: str(at) for name, at in find_columns(self.headers, wanted, self.name).items()}
-        texts: dict[str, list[pa.DictionaryArray]] = {name: [] for name in positions}
-        floats: dict[str, bytearray] = {}  # which grow in place, where Arrow's blocks would have to be copied
+    def columns(self, positions: list[int], counts: Collection[int] = ()) -> list[Chunks]:
+        columns: list[Chunks] = [[] for _ in positions]
         notes: dict[int, str] = {}
         rows = 0
-        for batch in _read_ahead(self._batches(list(dict.fromkeys(positions.values())), notes)):
-            if not rows and self.path.stat().st_size > 4 * _BLOCK_BYTES:
-                # In a large file, decimals that seldom repeat would take three times the room as text.
-                floats = {name: bytearray() for name in measures if _varied_decimals(batch[positions[name]])}
-                texts = {name: [] for name in positions if name not in floats}
+        for batch in _read_ahead(self._batches(list(map(str, positions)), notes)):
             rows += len(batch)
             limits.enforce(rows, limits.ROWS, f"{self.name}: rows")
-            for name, values in floats.items():
-                values.extend(numbers.parse(as_text(batch[positions[name]]), ".").to_numpy(zero_copy_only=False).data)
-            for name, parts in texts.items():
-                parts.append(_narrow(batch[positions[name]]))
-                if len(parts) * parts[-1].dictionary.nbytes > 192 * _MIB:
-                    parts[:] = [stacked(parts)]  # or ids would be held once for every year
-        # Each note takes its place again as a row, with its text in one column, so that it can be listed.
-        at = np.array(list(notes), int) - self._title_lines - 2
-        order = np.insert(np.arange(rows), at - np.arange(len(at)), rows + np.arange(len(at))) if notes else None
-        columns, filler = {}, pa.array(notes.values(), pa.string())
-        for name in positions:
-            if name in floats:
-                floats[name].extend(np.full(len(notes), np.nan).data)
-                column = pa.array(np.frombuffer(floats.pop(name)))
-            else:
-                column, filler = stacked([*texts.pop(name), _narrow(filler)]), pa.nulls(len(notes), pa.string())
-            columns[name] = column if order is None else column.take(order)
-        pa.default_memory_pool().release_unused()
-        origin = Origin([(self.name, rows + len(notes), self._header_at + 2)])
-        return Cells(self.name, columns, origin, comma_separated=self.delimiter == ",")
+            for chunks, text in zip(columns, batch.columns, strict=True):
+                chunks.append(encoded(text))
+                # Long ids would otherwise be held once for every year.
+                if text.nbytes > 28 * len(text) and len(chunks) * chunks[-1].dictionary.nbytes > 192 * _MIB:
+                    chunks[:] = [united(chunks)]
+        # Each note takes its place again as a row, with its text in the first column, so that it can be listed.
+        places = [line - self._title_lines - 2 for line in notes]
+        texts = [np.array(list(notes.values()), object), *[np.full(len(notes), None)] * (len(columns) - 1)]
+        return [_inserted(chunks, places, cells) for chunks, cells in zip(columns, texts, strict=True)]
 
     def _batches(self, used: list[str], notes: dict[int, str]) -> Iterator[pa.RecordBatch]:
         def ragged(row: Any) -> str:
@@ -382,7 +412,7 @@ class Delimited(Table):
             return "skip"
 
         remedy = "Each row needs as many cells as the header, with quotes round any that hold the separator."
-        with reading(self.name, remedy), self._open() as file:
+        with reading(self.name, UNREADABLE, remedy), self._open() as file:
             yield from pyarrow.csv.open_csv(
                 file,
                 pyarrow.csv.ReadOptions(
@@ -411,12 +441,15 @@ def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             yield batch
 
 
-def _narrow(text: pa.Array) -> pa.DictionaryArray:
-    encoded = pc.dictionary_encode(text, null_encoding="encode")
-    return encoded.cast(pa.dictionary(pa.from_numpy_dtype(np.min_scalar_type(len(encoded.dictionary))), pa.string()))
-
-
-def _varied_decimals(text: pa.Array) -> bool:
-    values = text.unique()
-    numeric = pc.mean(numbers.is_number(values, ".")).as_py()
-    return len(values) > len(text) / 20 and numeric > 0.99 and numbers.decimal_mark(values) == "."
+def _inserted(chunks: Chunks, places: list[int], cells: Array) -> Chunks:
+    """The column with further cells, which end up at `places`."""
+    before = np.array(places, int) - np.arange(len(places))
+    result, start, done = [], 0, 0
+    for chunk in chunks:
+        upto = int(np.searchsorted(before, start + len(chunk)))
+        result.append(chunk)
+        if upto > done:
+            text = chunk.to_numpy(zero_copy_only=False)
+            result[-1] = pa.array(np.insert(text, before[done:upto] - start, cells[done:upto]), pa.string())
+        start, done = start + len(chunk), upto
+    return [*result, pa.array(cells[done:], pa.string())]

@@ -7,17 +7,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from analysis.data.cells import words
-from analysis.data.columns import distinct
-from analysis.data.formats import Table, Workbook, open_table
-from analysis.data.table import MONTH, stated_length_unit
-from analysis.errors import InputError
-from analysis.settings import COUNT_ROLES, REQUIRED_ROLES, Settings, input_files, listed, stage2_folder, with_data
+from roadfiles import values
+from roadfiles.cells import read_cells
+from roadfiles.errors import InputError
+from roadfiles.formats import Table, Workbook, open_table
+from roadfiles.repeats import EVENT, REFERENCE
+from roadfiles.roads import MONTH, stated_length_unit
+from roadfiles.routes import BRITISH_CLASS
+from roadfiles.settings import COUNT_ROLES, REQUIRED_ROLES, FileSettings, listed, stage2_folder, with_data
+from roadfiles.text import words
 
 Patterns = dict[str, tuple[str, ...]]
 
-_EVENT = r"(crash(es)?|collisions?|accidents?)"
 _DERIVED = r"(?!.*\b(rate|per|pct|percent|log|ln)\b)"
 _NOT_A_COUNT = r"(?!.*\b(avg|average|mean|date|dt|id|ref|index|type|severity|costs?)\b|.*\b(time|day|month|year|yr)$)"
 _START, _END = r"(from|beg(in)?|start)", r"(to|end)"
@@ -29,35 +32,42 @@ _ROADS: Patterns = {
     "link": (r"id|key|link|segment|section|(.* )?(link|seg(ment)?|sec(tion)?|site|road|point) ?(id|key|no|number)",),
     "year": (r"(calendar |financial |fiscal )?year|yr|fy",),
     "collisions": (
-        rf"((total|all|n|no|num|number)( of)? )?{_EVENT}( ?(count|tot|total))?",
-        rf"{_NOT_A_COUNT}(?!.*\b(fatal|serious)\b).*\b{_EVENT}(\b|\d).*",
+        rf"((total|all|n|no|num|number)( of)? )?{EVENT}( ?(count|tot|total))?",
+        rf"{_NOT_A_COUNT}(?!.*\b(fatal|serious)\b).*\b{EVENT}(\b|\d).*",
     ),
     "aadt": (r"a?adt|traffic|all motor vehicles", r"(?!.*\b(year|date)\b).*\b(a?adt|aadf|traffic)\b.*"),
     "length": (r"link length km", r"length( \w+)?", r"(?!shape).*\b(length|len|lnt|lng|lgth)\b.*", r"km|miles"),
     "road_class": (r"(road |functional )?class(ification)?|route system|road category", r"road type"),
     "form_of_way": (r"form of way|carriageway( type)?",),
     "speed_limit": (r"(posted )?(speed|spd)( limi?t)?( mph| km h| kmh| kph)?",),
-    "fatal": (rf"fatal( {_EVENT}| count)?",),
-    "serious": (rf"serious( injury)?( {_EVENT}| count)?",),
+    "fatal": (rf"fatal( {EVENT}| count)?",),
+    "serious": (rf"serious( injury)?( {EVENT}| count)?",),
     "years": (r"years|period|duration",),
     "route": _ROUTE,
     "from": (rf"{_START} ?{_POST}|{_POST} {_START}",),
     "to": (rf"{_END} ?{_POST}|{_POST} {_END}",),
 }
 _RECORDS: Patterns = {
-    "id": (rf"{_EVENT} index", rf"({_EVENT}|case|police|report) ?(id|ref(erence)?|no|number)|id|ref"),
-    "year": (rf"({_EVENT} |acc ?)?(year|yr)",),
-    "date": (rf"({_EVENT} )?date",),
-    "severity": (rf"({_EVENT} )?severity", r".*\bseverity"),
+    "id": (rf"{EVENT} index", REFERENCE, r"id"),
+    "year": (rf"({EVENT} |acc ?)?(year|yr)",),
+    "date": (rf"({EVENT} )?date",),
+    "severity": (rf"({EVENT} )?severity", r".*\bseverity"),
     "route": _ROUTE,
-    "position": (rf"{_POST}|position",),
+    "position": (rf"{_POST}|position|ref(erence)? (point|post)",),
     "x": (r"(location )?easting( osgr)?", r"x( coord\w*)?", r"lon(g|gitude)?|lng"),
     "y": (r"(location )?northing( osgr)?", r"y( coord\w*)?", r"lat(itude)?"),
 }
 _BRITISH_ROAD: Patterns = {
-    "class": (r"(first |1st )?road class",),
+    "class": (BRITISH_CLASS,),
     "number": (r"(first |1st |main )?(road|rd) (number|no)",),
 }
+_DESCRIBED = (
+    rf"(light(ing)?|weather|(road )?surface)( conditions?)?|junction detail|{EVENT} type|manner of {EVENT}"
+    r"|(pedal |bi|motor)?cycl(e|ist)|ped(estrian)?|twmv"
+)
+_AUTHORITY = r"local authority (highway( current)?|ons district)"
+_SEVERITIES = {"fatal": r"fatal|killed|^k$", "serious": r"serious|severe|incapacitating"}
+_FEW_AUTHORITIES = 20
 
 
 def candidates(headers: Sequence[str], patterns: Patterns = _ROADS) -> dict[str, list[str]]:
@@ -69,29 +79,40 @@ def candidates(headers: Sequence[str], patterns: Patterns = _ROADS) -> dict[str,
     return {role: next(filter(None, tiers), []) for role, tiers in matches.items()}
 
 
-def proposed_settings(folder: Path, data: Path, crashes: Path | None) -> str:
-    def named(path: Path) -> str:
-        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
-
-    settings = with_data(Settings(), data)
-    if stage2_folder(settings):
+def proposed_settings(folder: Path, data: Sequence[Path], crashes: Sequence[Path]) -> str:
+    """The text of an analysis.yml for `folder`. Each path may be a pattern."""
+    if stage2_folder(with_data(FileSettings(), data)):
         if crashes:
             raise InputError("A Stage 2 folder has its own collisions. With --crashes, --data must be a table.")
-        lines = [f"data: {_quoted(named(data))}"]
+        lines = [f"data: {_quoted(_relative(data[0], folder))}"]
     else:
-        roads = _open(data, _ROADS)
-        files = {Path(file).name: named(Path(file)) for file in listed(settings.data or ())}
-        years = {} if candidates(roads.headers)["year"] else _by_year(list(files))
-        yearly = {year: files[name] for year, name in years.items()}
-        lines = [f"data: {_quoted(yearly or named(data))}", *_road_settings(roads, crashes is None, bool(yearly))]
+        roads, named = _open(data, _ROADS, folder)
+        lines = [f"data: {_quoted(named)}", *_road_settings(roads[0], not crashes, isinstance(named, dict))]
         if crashes:
-            lines += _record_settings(_open(crashes, _RECORDS), _quoted(named(crashes)), roads)
+            lines += _record_settings(*_open(crashes, _RECORDS, folder), roads)
     return "\n".join(["# Proposed from the headers: check every line. Paths are relative to this file.", *lines, ""])
 
 
-def _open(path: Path, patterns: Patterns) -> Table:
-    first = input_files(with_data(Settings(), path))[0]
-    return open_table(first, lambda row: sum(map(bool, candidates(row, patterns).values())))
+def _relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+
+
+def _open(given: Sequence[Path], patterns: Patterns, folder: Path) -> tuple[list[Table], object]:
+    """The files, and what to write under `data`: a file for each year, if only their names tell the year."""
+    paths = list(map(Path, listed(with_data(FileSettings(), given).data or ())))
+    if any(path.is_dir() for path in paths):
+        raise InputError("A folder can be given only as the one --data. Name the files in it.")
+    tables = [open_table(path, lambda row: sum(map(bool, candidates(row, patterns).values()))) for path in paths]
+    found, files = candidates(tables[0].headers, patterns), {path.name: _relative(path, folder) for path in paths}
+    years = _by_year(list(files))
+    if len(years) == len(paths) and not found["year"] and not found.get("date"):
+        return tables, {year: files[name] for year, name in years.items()}
+    named = [_relative(path, folder) for path in given]
+    return tables, named if len(named) > 1 else named[0]
+
+
+def _column(tables: Sequence[Table], name: str) -> pd.Series:
+    return read_cells([table for table in tables if table.has(name)], FileSettings(), [name])[0][name]
 
 
 def _quoted(value: object) -> str:
@@ -120,12 +141,11 @@ def _sheet(table: Table) -> Iterator[str]:
 def _judged_by_values(table: Table) -> dict[str, list[str]]:
     """The candidates, without those whose values show them to be something else."""
     found = candidates(table.headers)
-    cells = table.read(name for role in ("year", "collisions", "length") for name in found[role])
-    if len(found["year"]) == 1 and not (cells.parse(found["year"][0], whole=True) > 12).any():
+    if len(found["year"]) == 1 and not (values.numbers(_column([table], found["year"][0])) > 12).any():
         found["years"], found["year"] = found["year"], []  # small numbers under "Year" are more likely durations
     for role in ("collisions", "length"):
         for name in list(found[role]):
-            text = distinct(cells.columns[name])[1].drop_null().to_pandas()
+            text = _column([table], name).cat.categories.to_series()
             is_date = text.str.match(r"\d+[-/.]\w+[-/.]\d\d|(19|20)\d{6}$").mean() > 0.5
             # Lengths go up and down, and chainage only goes up.
             steps = np.diff(text.str.extract(r"^(\d+\.?\d*)$")[0].dropna().astype(float))
@@ -155,8 +175,9 @@ def _road_settings(table: Table, counted: bool, yearly_files: bool) -> Iterator[
         elif role == "years" and headers and not re.fullmatch(_ROADS["years"][0], words(headers[0])):
             yield f"  years:  # TODO: optional; perhaps {_quoted(headers[0])}"
         else:
-            yield "  " + _line(role, headers, role in REQUIRED_ROLES)
-    unit = stated_length_unit(mapped.get("length", ""))
+            yield "  " + _line(role, headers, role in REQUIRED_ROLES and not (role == "length" and table.lines))
+    is_measured = table.lines and not found["length"] and not found["from"]  # the lines give the lengths
+    unit = "km" if is_measured else stated_length_unit(mapped.get("length", ""))
     yield f"length_unit: {unit}" if unit else "length_unit:  # TODO: km, mi, m or ft; the header does not say"
     if "speed_limit" in mapped:
         stated = re.search(r"\b(?:(mph)|km h|kmh|kph)\b", words(mapped["speed_limit"]))
@@ -177,19 +198,21 @@ def _by_year(headers: list[str]) -> dict[str, str]:
     return dated if len(dated) > 1 and len({(part[0], part[2]) for part in parts if len(part) == 3}) == 1 else {}
 
 
-def _record_settings(table: Table, path: str, roads: Table) -> Iterator[str]:
+def _record_settings(tables: list[Table], named: object, road_tables: list[Table]) -> Iterator[str]:
+    table, roads = tables[0], road_tables[0]
     found, road = candidates(table.headers, _RECORDS), candidates(table.headers, _BRITISH_ROAD)
     by_position = bool(found["position"]) and not ((found["x"] or table.lines) and roads.lines)
     is_stats19, is_dft = table.has("location_easting_osgr"), roads.has("count_point_id")
-    if not by_position and roads.lines is None:
-        yield "geometry:"
-        yield "  data:  # TODO: required; the GeoPackage, GeoJSON or zipped shapefile that holds the roads' lines"
-        yield "  link:  # TODO: required; its column of link ids" + (", CP or CP_Number in DfT's" if is_dft else "")
-    yield from ("crashes:", f"  data: {path}", *(f"  {line}" for line in _sheet(table)), "  columns:")
-    place = ["route", "position"] if by_position else [] if table.lines else ["x", "y"]
     has_routes = len(candidates(roads.headers)["route"]) == 1
+    is_british = has_routes and bool(road["class"] and road["number"])
+    if is_stats19:
+        yield 'missing: [-1, "Data missing or out of range"]  # as STATS19 writes unknown'
+    if not by_position and roads.lines is None:
+        yield from _geometry(is_dft)
+    yield from ("crashes:", f"  data: {_quoted(named)}", *(f"  {line}" for line in _sheet(table)), "  columns:")
+    place = ["route", "position"] if by_position else [] if table.lines else ["x", "y"]
     for role in dict.fromkeys(("id", "year", "date", "severity", "route", *place)):
-        if role == "route" and has_routes and road["class"] and road["number"]:
+        if role == "route" and is_british:
             yield f"    route: {_quoted([road['class'][0], road['number'][0]])}"
         elif role != "route" or has_routes or by_position:
             yield "    " + _line(role, found[role], role in place)
@@ -200,16 +223,55 @@ def _record_settings(table: Table, path: str, roads: Table) -> Iterator[str]:
             yield "  crs: EPSG:4326"
         else:
             yield "  crs:  # TODO: required; the coordinate system of x and y, such as EPSG:27700"
-    if not by_position:
-        yield "  within: 1000  # metres; DfT's lines are schematic" if is_dft else "  within: 50  # metres"
-    if is_dft and road["class"]:
-        yield f"  where: {_quoted({road['class'][0]: [1, 2, 3] if is_stats19 else ['M', 'A(M)', 'A']})}  # major roads"
+    if is_dft and (is_british or (has_routes and len(found["route"]) == 1)):
+        yield "  within: 1000  # metres; DfT's lines are schematic, and a record goes only to the road that it names"
+    elif not by_position:
+        yield "  within: 50  # metres; more would take in other streets' crashes, unless the records name their route"
+    if is_dft:
+        yield from _authorities(tables, road_tables)
     if len(found["severity"]) == 1:
-        (column,) = table.read(found["severity"]).columns.values()
-        values = sorted(distinct(column)[1].drop_null().to_pylist())[:12]
-        for key, code, pattern in (("fatal", "1", r"fatal|killed"), ("serious", "2", r"(suspected )?serious|severe")):
-            chosen = [value for value in values if re.match(pattern, value, re.IGNORECASE)]
-            if chosen or is_stats19:
-                yield f"  {key}: {_quoted(chosen or [code])}"
-            else:
-                yield f"  {key}:  # TODO: required; which of {_quoted(values)} are {key}?"
+        yield from _severities(_column(tables, found["severity"][0]), is_stats19)
+    if described := [header for header in table.headers if re.fullmatch(_DESCRIBED, words(header))]:
+        yield f"  describe: {_quoted(described)}  # columns to look for patterns in"
+
+
+def _geometry(is_dft: bool) -> Iterator[str]:
+    yield "geometry:"
+    if is_dft:
+        yield "  data:  # TODO: required; DfT's major road network, mrdb-YYYY.zip, still zipped"
+        yield "  link: CP_Number  # CP in older networks"
+    else:
+        yield "  data:  # TODO: required; the GeoPackage, GeoJSON or zipped shapefile that holds the roads' lines"
+        yield "  link:  # TODO: required; its column of link ids"
+
+
+def _authorities(tables: list[Table], roads: list[Table]) -> Iterator[str]:
+    """Keep the records of the authorities whose roads these are, or the links at the boundary would take others'."""
+    own = [_column(roads, name) for name in ("local_authority_code", "local_authority_name") if roads[0].has(name)]
+    names = [header for header in tables[0].headers if re.fullmatch(_AUTHORITY, words(header))]
+    if not own or not names or own[0].nunique() > _FEW_AUTHORITIES:
+        return
+    ours = [value for column in own for value in column.cat.categories]
+    columns = [_column(tables, name) for name in sorted(names)]
+    column = max(columns, key=lambda column: values.among(column, ours).sum())
+    kept = column[values.among(column, ours)].unique().tolist()
+    if len(kept) == own[0].nunique():
+        yield f"  where: {_quoted({column.name: sorted(kept)})}  # the roads' own authority"
+    elif column.nunique() > own[0].nunique():
+        whose = ", ".join(own[-1].cat.categories)
+        yield f"  where:  # TODO: optional; {{{column.name}: [CODE]}}, to keep only the records of {_quoted(whose)}"
+
+
+def _severities(column: pd.Series, is_stats19: bool) -> Iterator[str]:
+    present = sorted(column.cat.categories)
+    affirmed = [value for value in present if not re.search(r"(?i)\b(non|not?\b)", value)]
+    chosen = {key: [v for v in affirmed if re.search(pattern, v, re.I)] for key, pattern in _SEVERITIES.items()}
+    if is_stats19 and {"1", "2", "3"} & set(present):
+        chosen = {"fatal": ["1", *chosen["fatal"]], "serious": ["2", *chosen["serious"]]}
+    elif "K" in present and set(present) <= set("KABCOU"):
+        chosen["serious"] = ["A"]
+    for key, found in chosen.items():
+        if found and set(chosen["fatal"]).isdisjoint(chosen["serious"]):
+            yield f"  {key}: {_quoted(found)}"
+        else:
+            yield f"  {key}:  # TODO: required; which of {_quoted(present[:12])} are {key}?"

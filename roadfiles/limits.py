@@ -1,6 +1,6 @@
 """Sizes past which input is refused. docs/input.md lists them."""
 
-from analysis.errors import InputError
+from roadfiles.errors import InputError
 
 ROWS = 100_000_000
 COUNT = 100_000
