@@ -48,6 +48,7 @@ format:
     html-math-method: mathml
     css: _support/site.css
     code-fold: true
+    code-summary: ""  # site.css writes the word, which Quarto would parse again for every cell
     fig-format: svg
     lightbox: true
     tbl-colwidths: false

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from analysis import special
 from analysis.diagnostics.inference import LEVEL, TIE, ratio, too_little
 from analysis.diagnostics.zeros import ZeroCheck
 from analysis.errors import Unavailable

@@ -1,18 +1,19 @@
 """Levels, bins and adjusted totals, which every diagnostic shares."""
 
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
+from analysis import special
 from analysis.frame import Array, Frame
 from analysis.models.clusters import Spread
 from analysis.models.fitted import Model
 from analysis.models.solver import Evaluation
 
 LEVEL = 0.01  # of the tests of the offset, the zeros, α and the cumulative residuals
-CRITICAL_Z = float(-special.ndtri(LEVEL / 2))
+CRITICAL_Z = NormalDist().inv_cdf(1 - LEVEL / 2)
 FEWEST_LINKS, FEWEST_EVENTS = 30, 10
 TIE = 1e-6  # in a total score: one model reached by two routes
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from analysis import special
 from analysis.diagnostics.screening import last_rows, source_rows
 from analysis.errors import Unavailable
 from analysis.frame import Array, Frame

@@ -6,8 +6,8 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from analysis import special
 from analysis.diagnostics.dispersion import Dispersion
 from analysis.diagnostics.inference import FEWEST_LINKS, ratio, rests_on_one_year
 from analysis.diagnostics.ksi import has_severity, ksi_and_other

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from analysis import special
 from analysis.errors import Unavailable
 from analysis.frame import Frame
 from analysis.models.clusters import total_and_se

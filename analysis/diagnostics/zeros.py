@@ -5,8 +5,8 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from analysis import special
 from analysis.diagnostics import inference
 from analysis.diagnostics.inference import CRITICAL_Z, FEWEST_EVENTS, LEVEL, Residuals, ratio, two_sided
 from analysis.errors import InputError

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-from scipy import special
 
+from analysis import special
 from analysis.frame import Array, Frame
 
-Z95 = float(-special.ndtri(0.025))
+Z95 = NormalDist().inv_cdf(0.975)
 FEWEST_CLUSTERS = 10  # below this a clustered standard error is noise, and for two links exactly 0
 FEWEST_STRETCHES, MOST_STRETCHES = 20, 50
 _LINKS_PER_STRETCH = 20_000

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from analysis import parallel
+from analysis import parallel, special
 from analysis.frame import Array, Frame, run_starts
 from analysis.models.clusters import FEWEST_CLUSTERS, Z95, Spread
 from analysis.models.design import INTERCEPT, Design, Offset, Term

@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from analysis import parallel
+from analysis import parallel, special
 from analysis.errors import InputError, Unavailable, nearest
 from analysis.frame import Array, Frame
 from analysis.models.design import INTERCEPT, Design, Local

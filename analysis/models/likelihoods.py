@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
 
+from analysis import special
 from analysis.frame import Array
 
 ALPHA, PI = "log_alpha", "logit_pi"
