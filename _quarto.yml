@@ -21,6 +21,7 @@ book:
     - model-checks.qmd
     - network-screening.qmd
     - sites.qmd
+    - evaluation.qmd
     - references.qmd
 
 bibliography: references.bib

@@ -50,7 +50,7 @@ def _roads(study: Study, ax: Axes, lines: pd.DataFrame, centre: Any, radius_km: 
     reach = max(1.25 * np.hypot(x, y)[own].dropna().to_numpy().max(initial=0), _LEAST_REACH_KM, 3 * radius_km)
     box = ax.get_position()
     ax.set_position((box.x0, 0.03, box.width, box.y1 + 0.09))
-    wide = reach * box.width * ax.figure.get_figwidth() / ((box.y1 + 0.09) * ax.figure.get_figheight())
+    wide = reach * ax.bbox.width / ax.bbox.height
     ax.plot(x, y, color=_ROAD, lw=1)
     ax.plot(x[own], y[own], color=RED, lw=3)
     if radius_km:
@@ -77,7 +77,8 @@ def _name_routes(ax: Axes, points: pd.DataFrame, reach: np.ndarray) -> None:
         if len(free):
             taken.append(free[0])
             box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.85}
-            ax.text(*free[0] * reach, short(route, 10), ha="center", va="center", color=GREY, bbox=box)
+            x, y = free[0] * reach
+            ax.text(x, y, short(route, 10), ha="center", va="center", color=GREY, bbox=box)
 
 
 def _along(study: Study, ax: Axes, steps: pd.DataFrame, row: dict[str, Any]) -> None:

@@ -144,8 +144,9 @@ def _contests(
     contests, years = {}, np.exp(links["log_years"])
     for name, values in outcomes.items():
         found = estimates.measures[name].take(pool)
-        annual = (totals / years for totals in (found.observed, found.predicted, found.expected, found.sd))
-        contests[name] = _Contest(links, *annual, values, costs.other if costs and name == "cost" else 1.0)
+        earlier, predicted, expected, sd = np.array([found.observed, found.predicted, found.expected, found.sd]) / years
+        size = costs.other if costs and name == "cost" else 1.0
+        contests[name] = _Contest(links, earlier, predicted, expected, sd, values, size)
     return contests
 
 
@@ -231,7 +232,7 @@ def _window_records(
         before = Record(observed, predicted, trust[frame["link"]] * is_earlier)
         a_year = is_later / np.exp(frame["log_years"]) / len(later)
     else:
-        before = Record(*np.zeros((2, frame.link_count)), trust)
+        before = Record(np.zeros(len(trust)), np.zeros(len(trust)), trust)
         before.observed[estimates.totals["link"]] = estimates.main.observed
         before.predicted[estimates.totals["link"]] = estimates.main.predicted
         observed, predicted = model.by_link(

@@ -77,13 +77,8 @@ class Folds:
         best, baseline = log_scores[totals.round(6).idxmax()].to_numpy(), log_scores.iloc[:, 0].to_numpy()
         rows = {}
         for name, ((scores, deviances), errors) in scored.items():
-            row = dict(
-                zip(
-                    ("held_out_log_score", "bias", "mad", "mspe"),
-                    [totals[name], *errors] / np.float64(self.rows),
-                    strict=True,
-                )
-            )
+            row = {"held_out_log_score": totals[name] / self.rows}
+            row["bias"], row["mad"], row["mspe"] = errors / self.rows
             row["predicted_over_observed"] = 1 + ratio(errors[0], self.collisions)
             row["behind_best"], row["behind_best_se"] = total_and_se(self.frame, best - scores, self.links)
             row["gain"], row["gain_se"] = total_and_se(self.frame, scores - baseline, self.links)

@@ -1,5 +1,6 @@
 """The model applied to other rows: new ones, and the fitted ones with twice their traffic."""
 
+from functools import partial
 from itertools import pairwise, product
 from typing import Any
 
@@ -107,12 +108,11 @@ def doubling(model: Model, frame: Frame, design: Design) -> pd.DataFrame:
             slopes[at, used, now.spans[0]] = (block.designs[0].lift @ block.columns[0].dot(weights.T)).T
         return totals, slopes
 
-    parts = [(fit, *fit.total(part, lambda now, fit=fit: sums(fit, now))) for fit, part, _ in model.parts(frame)]  # type: ignore[misc]
-    now, doubled = np.sum([totals for _, totals, _ in parts], axis=0).clip(1e-300)
-    # The delta method, on the logarithm of the ratio.
-    variance = sum(
-        fit.errors.se(slopes[1] / doubled[:, None] - slopes[0] / now[:, None]) ** 2 for fit, _, slopes in parts
-    )
+    fits = [(fit, fit.total(part, partial(sums, fit))) for fit, part, _ in model.parts(frame)]
+    now, doubled = np.sum([totals for _, (totals, _) in fits], axis=0).clip(1e-300)
+    variance = np.zeros(len(groups))
+    for fit, (_, slopes) in fits:  # the delta method, on the logarithm of the ratio
+        variance += fit.errors.se(slopes[1] / doubled[:, None] - slopes[0] / now[:, None]) ** 2
     table = pd.DataFrame(groups, columns=["by", "road_class", "aadt_from", "aadt_to"])
     table["exponent"] = np.log2(doubled / now)
     # A mean that fixes the exponent leaves only rounding here.

@@ -142,7 +142,8 @@ class Ranking:
         return rank[order]
 
     def _by_severity(self, order: Array) -> dict[str, Array]:
-        measures, columns = self.estimates.measures, {}
+        measures = self.estimates.measures
+        columns: dict[str, Array] = {}
         if "ksi" in measures:
             ksi = measures["ksi"].take(order)
             columns |= {"ksi": ksi.observed, "ksi_predicted": ksi.predicted, "ksi_expected": ksi.expected}

@@ -58,7 +58,8 @@ def densest(points: Array, radius: float, most: int, fewest: int) -> tuple[Array
     candidates = np.flatnonzero(counts >= fewest)
     # Of circles as full, the one whose middle is fullest is the better placed.
     cores = tree.query_ball_point(centres[candidates], radius / 3, return_length=True, workers=parallel.threads())
-    free, circle, chosen = np.ones(len(centres), bool), np.full(len(points), -1), []
+    free, circle = np.ones(len(centres), bool), np.full(len(points), -1)
+    chosen: list[int] = []
     for at in candidates[np.lexsort((-cores, -counts[candidates]))]:
         if free[at] and len(chosen) < most:
             free[rivals.query_ball_point(centres[at], 2 * radius)] = False

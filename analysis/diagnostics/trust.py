@@ -1,8 +1,8 @@
 """How far the model can be trusted, as sizes that a director can weigh."""
 
+import math
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from analysis.diagnostics.comparison import TOTAL_WITHIN
@@ -45,7 +45,7 @@ class Trust:
 
     @property
     def zeros_can_be_judged(self) -> bool:
-        return self.zeros.rarer >= FEWEST_EVENTS and np.isfinite(self.zeros.adjusted_z)
+        return self.zeros.rarer >= FEWEST_EVENTS and math.isfinite(self.zeros.adjusted_z)
 
 
 def trust(scores: pd.Series, bins: pd.DataFrame, zeros: ZeroCheck) -> Trust:
