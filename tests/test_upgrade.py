@@ -87,7 +87,8 @@ def test_an_unedited_project_becomes_a_new_one_and_keeps_a_backup(number, capsys
     assert "commented out" not in capsys.readouterr().out
     after = contents()
     for path in (path for pattern in files.PROJECT_FILES for path in files.TEMPLATE.glob(pattern)):
-        assert after[path.relative_to(files.TEMPLATE).as_posix()] == path.read_bytes()
+        name = path.relative_to(files.TEMPLATE).as_posix()
+        assert after.get(name) == (None if name.startswith("data/") else path.read_bytes())
     assert all(content in (after.get(f"_backup-1/{name}"), after[name]) for name, content in before.items())
     assert main(["upgrade"]) == 0
     assert contents() == after

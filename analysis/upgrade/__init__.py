@@ -77,7 +77,7 @@ def _planned(folder: Path, found: int, changes: dict[str, Any]) -> tuple[Files, 
     with ZipFile(_HERE / f"format{found}.zip") as recorded:
         base = {name: recorded.read(name).decode() for name in recorded.namelist() if not name.endswith("/")}
     template = (path for pattern in files.PROJECT_FILES for path in sorted(files.TEMPLATE.glob(pattern)))
-    new = {path.relative_to(files.TEMPLATE).as_posix(): _read(path) for path in template}
+    new = {path.relative_to(files.TEMPLATE).as_posix(): _read(path) for path in template if path.parent.name != "data"}
     theirs = _their_files(folder, {*base, *new, ".gitignore"}, changes["retired"])
     try:
         merged, notes = plan(base, theirs, new, changes)

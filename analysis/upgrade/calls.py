@@ -12,7 +12,7 @@ from analysis.study import Study
 from analysis.upgrade import parts
 from analysis.upgrade.parts import SUFFIX, Files
 
-CODE = re.compile(r"(?ms)^(`{3,})\{python\}\n((?:#\|[^\n]*\n)*)(.*?)^\1|`\{python\} ([^`]+)`")
+CODE = re.compile(r"(?ms)^(`{3,})\{python\} *\n((?:#\|[^\n]*\n)*)(.*?)^\1|`\{python\} ([^`]+)`")
 _IMPORT = r"(?m)^(?:from [\w.]+ )?import (?:\([^)]*\)|.*)"
 _STUDY = {*dir(Study), *re.findall(r"self\.(\w+)", inspect.getsource(Study))}
 
@@ -99,6 +99,8 @@ class Repair:
 
     def exists(self, name: str) -> bool:
         owner, _, last = name.removeprefix("_report.").removesuffix(".*").rpartition(".")
+        if owner and last in self._gone:
+            return False
         if owner == "study":
             return last in _STUDY
         if owner in self._homes:
@@ -108,7 +110,7 @@ class Repair:
                 pkgutil.resolve_name(name)
             except (ImportError, AttributeError):
                 return False
-        return not (owner and last in self._gone)
+        return True
 
     def missing(self, code: str, lost: set[str]) -> list[str]:
         """What some Python uses that is not there, given the names that are `lost` to it."""
@@ -164,9 +166,13 @@ class Repair:
             lost -= defined(mended[name])
         return code if mended == pieces else parts.join(mended.values())
 
-    def page(self, path: str, text: str, lost: set[str]) -> str:
+    def page(self, path: str, text: str, lost: set[str], new: str) -> str:
         def mend(found: re.Match[str]) -> str:
             ticks, options, code, inline = found.groups()
+            used, own = _names(code or inline or "")
+            if (code or inline or "") in new and not used & lost - own:
+                lost.difference_update(own)
+                return found[0]
             if inline and (missing := self.missing(inline, lost)):
                 self._note(path, inline, missing)
                 is_in_comment = text.rfind("<!--", 0, found.start()) > text.rfind("-->", 0, found.start())

@@ -134,7 +134,7 @@ def _merge_page(path: str, base: str, theirs: str | None, new: str | None, repai
         text = pages.merge(base, text, new, partial(_merge_block, path, lost | dropped, repair))
         text = calls.restore_imports(text, new + earlier)
         lost |= calls.defined(earlier) | calls.defined(new)
-    return repair.page(path, text, lost)
+    return repair.page(path, text, lost, new or "")
 
 
 def _merge_block(path: str, lost: set[str], repair: Repair, *versions: str) -> str:
