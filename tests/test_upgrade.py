@@ -68,7 +68,7 @@ def read(home, monkeypatch):
         texts = {}
         for source in Path().glob("*.qmd"):
             runnable = Path(source.with_suffix(".run"))
-            runnable.write_text(re.sub(r"(?m)^(```{python}\n(#.*\n|\n)*)```$", r"\1None\n```", source.read_text()))
+            runnable.write_text(re.sub(r"(?m)^(```{python}\n(#.*\n|\n)*)```$", r"\1''\n```", source.read_text()))
             text = pages.run(runnable, Study(data="roads.csv", length_unit="km"), figures)[0]
             texts[source.stem] = re.sub(r"(?s)<!--.*?-->", "", text)
         return texts
@@ -96,9 +96,11 @@ def test_an_unedited_project_becomes_a_new_one_and_keeps_a_backup(number, capsys
 
 @pytest.mark.parametrize("step", [1, 3])
 @pytest.mark.parametrize("number", FORMATS)
-def test_edits_to_every_block_macro_and_function_survive_and_the_pages_run(number, step, read):
+def test_edits_to_every_block_macro_and_function_survive_and_the_pages_run(number, step, read, monkeypatch):
     """If this fails on a result's field that a release has removed, list that under `gone` in changes.yml."""
     unpack(number)
+    if step == 1:  # every edit conflicts, so that all of the old code meets the new package
+        monkeypatch.setattr("analysis.upgrade.parts.merge_lines", lambda *versions: None)
     marks = []
 
     def marked(text):

@@ -14,7 +14,7 @@ from analysis.upgrade.parts import SUFFIX, Files
 
 CODE = re.compile(r"(?ms)^(`{3,})\{python\} *\n((?:#\|[^\n]*\n)*)(.*?)^\1|`\{python\} ([^`]+)`")
 _IMPORT = r"(?m)^(?:from [\w.]+ )?import (?:\([^)]*\)|.*)"
-_STUDY = {*dir(Study), *re.findall(r"self\.(\w+)", inspect.getsource(Study))}
+_STUDY = {*dir(Study), *re.findall(r"self\.(\w+)", "".join(map(inspect.getsource, Study.__mro__[:-1])))}
 
 
 def imports(text: str) -> dict[str, tuple[str, str]]:
@@ -99,7 +99,7 @@ class Repair:
 
     def exists(self, name: str) -> bool:
         owner, _, last = name.removeprefix("_report.").removesuffix(".*").rpartition(".")
-        if owner and last in self._gone:
+        if name in self._gone:
             return False
         if owner == "study":
             return last in _STUDY

@@ -65,8 +65,11 @@ moved:
 # Folders that an earlier upgrade made. They go into the backup.
 retired: [_report/earlier]
 
-# Fields and methods of results that are gone. Those of `say`, `study` and `_report` are found without a list.
-gone: []
+# What old code may no longer do, as it spells it. Names gone from `say`, `study` and `_report` need no list.
+gone:
+  - result.form
+  - study.backtest().form
+  - table.count  # of the checks that were passed, from the words of their table
 
 # What shows single links. If the author has taken any of these out, the upgraded project shows none.
 shows_links:

@@ -69,7 +69,8 @@ def merge(base_page: str, their_page: str, new_page: str, merge_block: Callable[
     origin, successor = _match(theirs, base), _match(base, new)
     _close_own_divs(theirs, base, origin)
     their_depths, depths = _depths(theirs), _depths(new)
-    sections = [at for at, block in enumerate(new) if block.startswith("## ") and not depths[at]] + [len(new)]
+    headings = [at for at, block in enumerate(new) if block.startswith("## ")]
+    sections = [max(start for start in range(at + 1) if not depths[start]) for at in headings] + [len(new)]
 
     merged, added = list(new), [""] * (len(new) + 1)  # the author's additions stand before the new block of that index
     surviving = {successor.get(old) for old in origin.values()}
