@@ -20,6 +20,7 @@ book:
     - exposure-scaling.qmd
     - model-checks.qmd
     - network-screening.qmd
+    - evaluation.qmd
     - references.qmd
 
 bibliography: references.bib

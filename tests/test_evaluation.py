@@ -174,7 +174,7 @@ def test_schemes_are_listed_even_when_no_study_is_possible():
     assert evaluated(treated.study(rows, on_links([1]))).statuses == {"too few untreated links and collisions": 1}
     undated = treated.study(rows[rows.year == WORKS].drop(columns="year"), on_links([1]))
     assert evaluated(undated).statuses == {"no years before the works": 1}
-    for table, code in ((rows, "few_untreated"), (rows[rows.year < WORKS], "few_years")):
+    for table, code in ((rows, "few_untreated"), (drifting(links=60).query("year < 2014"), "few_years")):
         with pytest.raises(Unavailable) as reason:
             evaluated(networks.study(table))
         assert reason.value.code == code

@@ -9,13 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from analysis.data.cells import value_key
 from analysis.diagnostics.histories import TRAFFIC_LEAP
 from analysis.diagnostics.screening import kept_extent
 from analysis.frame import BLANK, Frame
 from analysis.network import Network
 from analysis.settings import Settings
 from roadfiles.schemes import read_schemes
+from roadfiles.text import value_key
 
 EVALUATED, IN_PART = "evaluated", "evaluated without the links that changed"
 _HALF = 0.5 + 1e-9
