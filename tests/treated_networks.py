@@ -61,7 +61,11 @@ def doctored():
 
 STRAYS = ({"link": "none such"}, {"route": "R99", "from": 0, "to": 1, "site": "Mill Lane"})
 NETWORKS = {
-    "schemes that worked": (lambda: with_effect(0.5, more=STRAYS, costs=COSTS), "prevented since the works, valued at"),
+    "schemes that worked": (
+        lambda: with_effect(0.5, rate=9, more=STRAYS, costs=COSTS),
+        "prevented since the works, valued at",
+    ),
+    "no schemes": (lambda: networks.study(drifting(links=150)), "The data name no past schemes"),
     "schemes that did nothing": (doctored, "The schemes made no clear difference"),
     "one scheme that did harm": (lambda: with_effect(4, sites=1, rate=1.5), "tends to overstate"),
     "too few schemes": (lambda: with_effect(1, sites=2, rate=0.15), "too few collisions to say whether"),

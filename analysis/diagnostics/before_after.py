@@ -23,10 +23,11 @@ class Expectation(NamedTuple):
 
     collisions: float
     relative_variance: float
+    ratio_bias: float = 0.0  # by which a ratio to this estimate runs high
 
     def factor(self, after: float) -> tuple[float, float, float]:
         """The crash modification factor and its 95% interval."""
-        expected = self.collisions * (1 + self.relative_variance)  # a ratio to an estimate runs high
+        expected = self.collisions * (1 + self.ratio_bias)
         if not expected > 0:
             return np.nan, np.nan, np.nan
         if not after:
@@ -40,7 +41,7 @@ class Expectation(NamedTuple):
             return 1.0
         counts = np.arange(1, self.collisions + 1)
         upper = counts * np.exp(Z95 * np.sqrt(1 / counts + self.relative_variance))
-        most_shown = counts[upper < self.collisions * (1 + self.relative_variance)].max(initial=-1)
+        most_shown = counts[upper < self.collisions].max(initial=-1)
         falls, size = np.arange(1, 100) / 100, 1 / max(self.relative_variance, 1e-9)
         # The chance that a negative binomial count is at most `most_shown`.
         power = special.betainc(size, most_shown + 1, size / (size + (1 - falls) * self.collisions))
@@ -96,7 +97,8 @@ class Histories:
 
     def _summed(self, rows: Array, method: str) -> Expectation:
         total = self[method][rows].sum()
-        return Expectation(total, ratio(self[f"{method}_variance"][rows].sum(), total**2))
+        relative_variance = ratio(self[f"{method}_variance"][rows].sum(), total**2)
+        return Expectation(total, relative_variance, ratio_bias=relative_variance)  # as the manual has it
 
     def _matched(self, rows: Array, site: Array, matches: Array) -> Expectation:
         after, expected, variance = (self[name][matches] for name in ("after", "matched", "matched_variance"))
@@ -109,4 +111,6 @@ class Histories:
         by_site = np.bincount(site, self["matched"][rows])
         by_match = np.bincount(np.unique(self["link"][matches], return_inverse=True)[1], error)
         of_sites = (self["matched_variance"][rows].sum() + drift * by_site @ by_site) / by_site.sum() ** 2
-        return Expectation(correction * by_site.sum(), of_sites + by_match @ by_match / after.sum() ** 2)
+        of_matches = by_match @ by_match / after.sum() ** 2
+        # The sites' own scatter is in the ratio's numerator, so it widens the interval and biases nothing.
+        return Expectation(correction * by_site.sum(), of_sites + of_matches, ratio_bias=of_matches)
