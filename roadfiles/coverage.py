@@ -4,15 +4,15 @@ Each group of rows is set against a rough model, in which collisions follow leng
 negative binomial's dispersion: how far real groups of its kind stray from that model, as a squared share.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import betainc
 
-from roadfiles.doubts import is_confirmed, paste
+from roadfiles.doubts import in_use, is_confirmed, paste
 from roadfiles.errors import InputError
 from roadfiles.routes import ELSEWHERE
 from roadfiles.settings import FileSettings
@@ -32,6 +32,7 @@ _COVID_YEARS = (2020, 2021)
 _UNLIKELY, _UNLIKELY_RUN = 2e-5, 1e-6  # there are far more runs of links than other groups
 _TRAFFIC_POWER = 0.8
 _LISTED = 50
+_JUDGED = ("link", "year", "period", "years", "aadt", "km", "route", "from", "to", "along", "collisions")
 
 
 class Shortfall(NamedTuple):
@@ -55,11 +56,11 @@ def covered_years(years: pd.Series, are_chosen: bool) -> Array:
     return between if len(years) < 6 * len(present) and len(between) <= 3 * len(present) else present
 
 
-def refuse_uncovered(
-    rows: pd.DataFrame, records: pd.DataFrame, ids: pd.Series, severity: pd.Series | None, settings: FileSettings
+def refuse_uncovered_years(
+    rows: pd.DataFrame, records: pd.DataFrame, severity: pd.Series | None, settings: FileSettings
 ) -> None:
-    """Judge the rows in use and the collisions of their years, by the widest kind of group first."""
-    rows = rows.assign(exposure=rows["aadt"].astype(float) ** _TRAFFIC_POWER * rows["km"] * rows["years"])
+    """`records` are the collisions of the analysed years."""
+    rows = _with_exposure(rows)
     problem = "The crash records seem to cover only part of a year. Mend them, or choose the other years with 'where'."
     if "year" in rows:
         _refuse(_short_years(records, rows.groupby("year")["exposure"].sum()), problem, settings)
@@ -70,6 +71,9 @@ def refuse_uncovered(
         problem += " to 'fatal' and 'serious', or choose the other years with 'where'."
         _refuse(_short_severities(records, severity), problem, settings)
 
+
+def refuse_uncovered_roads(rows: pd.DataFrame, records: pd.DataFrame, ids: pd.Series, settings: FileSettings) -> None:
+    rows = _with_exposure(rows)
     problem = "The crash records seem not to cover some roads, which would pass for safe. Add the missing records, "
     problem += "check their routes and locations, or leave those roads out with 'where'."
     if "route" in rows:
@@ -85,6 +89,11 @@ def refuse_uncovered(
         rows = rows[~rows["link"].isin([link for stretch in short for link in stretch.links])]
     if "along" in rows:
         _refuse(_empty_stretches(rows.assign(group=0), "along", ids), problem, settings)
+
+
+def _with_exposure(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.filter(_JUDGED)[in_use(rows)]
+    return rows.assign(exposure=rows["aadt"].astype(float) ** _TRAFFIC_POWER * rows["km"] * rows["years"])
 
 
 def _refuse(shortfalls: Iterable[Shortfall], problem: str, settings: FileSettings) -> None:
@@ -160,7 +169,7 @@ def _short_routes(rows: pd.DataFrame, records: pd.DataFrame, names: pd.Series) -
         sign = (
             f"the route '{name}'{year and ' in '}{year}: {observed:,} collisions, where about {usual:,.0f} are expected"
         )
-        alike = "".join(f". The records have '{near}'" for near in get_close_matches(name, unknown, 1, 0.5))
+        alike = next((f". The records have '{near}'" for near in unknown if _number(near) == _number(name) != []), "")
         return Shortfall(name, year, sign + alike)
 
     for route in routes.index[chance(routes["collisions"], expected, spread) < _UNLIKELY]:
@@ -175,6 +184,10 @@ def _short_routes(rows: pd.DataFrame, records: pd.DataFrame, names: pd.Series) -
         yield shortfall(route, str(year), years["collisions"][route, year], expected[route, year])
 
 
+def _number(route: str) -> list[str]:
+    return re.findall(r"[1-9]\d*", route)
+
+
 def _spread(exposure: Any, squares: Any) -> Any:
     """That of a route or a run, whose links each stray too."""
     return SPREAD["route"] + SPREAD["link"] * squares / exposure**2
@@ -187,11 +200,13 @@ def _empty_stretches(rows: pd.DataFrame, along: str, ids: pd.Series) -> Iterator
     """
     links = rows.drop_duplicates("link").sort_values(["group", along])
     years = [("", rows), *(rows.groupby("period") if rows["period"].nunique() > 1 else ())]
+    reported = np.zeros(len(links), bool)
     for year, own in years:
         observed, exposures = (
             np.bincount(own["link"], own[name], len(ids))[links["link"]] for name in ("collisions", "exposure")
         )
-        for run, expected in _unlikely_runs(links["group"].to_numpy(), observed, exposures):
+        for run, expected in _unlikely_runs(links["group"].to_numpy(), observed, exposures * ~reported):
+            reported[run] = True
             first, last = links.iloc[run[0]], links.iloc[run[-1]]
             subject, doubt = ids.iloc[first["link"]], "empty"
             place = f"{len(run):,} neighbouring links, such as '{subject}'"

@@ -10,6 +10,7 @@ from roadfiles.text import Array, distinct
 
 YEAR_DAYS = 365.25
 _TIME = r"[T ,]+\d\d?:\d\d.*$"
+_WEEKDAY = r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _CLEAR = ("%Y/%m/%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%d/%b/%y", "%d%b%Y", "%Y/%m", "%b/%Y", "%Y")
 _RIVALS: Sequence[tuple[str, ...]] = (("%d/%m/%Y", "%d/%m/%y"), ("%m/%d/%Y", "%m/%d/%y"), ("%y/%m/%d",))
 
@@ -19,7 +20,7 @@ def dates(column: pd.Series, file: str, date_format: str | None, needed: bool) -
     codes, written = distinct(column)
     day, text = pd.factorize(written if "%M" in (date_format or "") else written.str.replace(_TIME, "", regex=True))
     text = pd.Series(text)
-    slashed = text.str.replace(r"[-./, ]+", "/", regex=True)
+    slashed = text.str.replace(_WEEKDAY, "", regex=True).str.replace(r"[-./, ]+", "/", regex=True)
     found = _from_numbers(text).fillna(_read(slashed, _CLEAR))
     if date_format:
         found = _read(text, [date_format]).fillna(found)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import shapely
 
 from roadfiles import matching, misplaced
-from roadfiles.doubts import NOT_ROADS, NOT_SELECTED, Doubt, in_use, leave_out, refuse
+from roadfiles.doubts import NOT_ROADS, NOT_SELECTED, Doubt, in_use, leave_out, refuse, with_columns
 from roadfiles.errors import InputError
 from roadfiles.lines import NO_LINE, Lines, hilbert_distance
 from roadfiles.matching import NO_MATCH, NOT_OURS, with_year
@@ -24,7 +25,30 @@ class Joined(NamedTuple):
     crs: tuple[str, str] | None = None
 
 
-def by_position(records: pd.DataFrame, rows: pd.DataFrame, links: pd.DataFrame, settings: FileSettings) -> Joined:
+def join_records(
+    records: pd.DataFrame,
+    rows: pd.DataFrame,
+    links: pd.DataFrame,
+    lines: Lines | None,
+    crs: str | None,
+    settings: FileSettings,
+) -> Joined:
+    """The records with their rows, the rows with their counts, and what seems wrong with the match."""
+    if "position" in records:
+        join = _by_position(records, rows, settings)
+    else:
+        assert lines is not None
+        join = _by_coordinates(records, rows, links, lines, crs, settings)
+    matched = join.records[join.records["road_row"] >= 0].assign(collisions=True)
+    counts: dict[str, Array] = {
+        name: np.bincount(matched["road_row"][matched[name]], minlength=len(rows)).astype(kind)
+        for name, kind in {"collisions": np.int32, "ksi": np.int32, "fatal": np.int16}.items()
+        if name in matched
+    }
+    return join._replace(rows=with_columns(join.rows, counts))
+
+
+def _by_position(records: pd.DataFrame, rows: pd.DataFrame, settings: FileSettings) -> Joined:
     assert settings.crashes is not None
     spans = rows[["from", "to"]].round(6).assign(group=with_year(rows["road"], rows["period"]))
     is_placed = (rows["route"].notna() & (spans["from"] < spans["to"])).to_numpy()
@@ -56,7 +80,7 @@ def by_position(records: pd.DataFrame, rows: pd.DataFrame, links: pd.DataFrame, 
     return Joined(records, rows, faults)
 
 
-def by_coordinates(
+def _by_coordinates(
     records: pd.DataFrame,
     rows: pd.DataFrame,
     links: pd.DataFrame,
@@ -64,8 +88,6 @@ def by_coordinates(
     crs: str | None,
     settings: FileSettings,
 ) -> Joined:
-    import shapely
-
     assert settings.crashes is not None
     if not crs:
         raise InputError("Under 'crashes', set 'crs' to the coordinate system of 'x' and 'y', such as EPSG:4326.")

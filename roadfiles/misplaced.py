@@ -73,7 +73,7 @@ def misspelt_routes(records: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Fault
 
 
 def wrong_positions(records: pd.DataFrame, rows: pd.DataFrame, name: str, unit: str) -> Iterator[Fault]:
-    """Positions in another unit than the table's, or 0 for unknown. `name` is their column."""
+    """Positions in another unit than the table's, or a code for unknown. `name` is their column."""
     records = records[records["road"] >= 0].dropna(subset="position")
     ends = records.groupby("road")["position"].agg(["min", "max", "size"]).query("size >= 20")
     ends = ends.join(rows.groupby("road").agg({"from": "min", "to": "max"}), how="inner")
@@ -89,11 +89,14 @@ def wrong_positions(records: pd.DataFrame, rows: pd.DataFrame, name: str, unit: 
         reach = f"'{name}' reaches {records['position'].max():g} and the table {rows['to'].max():g}"
         yield Fault(1, "unit", f"None lies on a row: {reach}. Both must be in 'length_unit'.")
     piles = records["position"].value_counts()
-    zeros, elsewhere = piles.get(0.0, 0), max(piles.drop(0.0, errors="ignore"), default=0)
-    if zeros > max(20, piles.sum() / 50, 8 * elsewhere):
-        cause = f"{zeros:,} have 0 under '{name}', and no other value has over {elsewhere:,}."
-        is_counted = (records["road_row"][records["position"] == 0] >= 0).any()  # and not merely lost
-        yield Fault(1 if is_counted else zeros / piles.sum(), "zero", f"{cause} If 0 means unknown, blank those cells.")
+    if len(piles) > 1 and piles.iloc[0] > max(20, piles.sum() / 50, 8 * piles.iloc[1]):
+        value, count = piles.index[0], piles.iloc[0]
+        cause = f"{count:,} have {value:g} under '{name}', and no other value has over {piles.iloc[1]:,}."
+        cause += f" If {value:g} means unknown, blank those cells."
+        if (records["road_row"][records["position"] == value] < 0).all():
+            yield Fault(count / piles.sum(), "location", cause)
+        elif value == 0:  # anywhere else on a row, it may be a true blackspot
+            yield Fault(1, "zero", cause)
 
 
 def _follow_traffic(records: pd.DataFrame, rows: pd.DataFrame, factor: float) -> bool:

@@ -5,6 +5,7 @@ is their year, or 0 if the table has none.
 """
 
 from difflib import SequenceMatcher
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,18 +25,17 @@ from roadfiles.doubts import (
 )
 from roadfiles.errors import InputError
 from roadfiles.formats import Table
-from roadfiles.joins import by_coordinates, by_position
+from roadfiles.joins import join_records
 from roadfiles.lines import Lines
 from roadfiles.repeats import is_telling, refuse_repeats
 from roadfiles.routes import UNNAMED, compare_routes
 from roadfiles.settings import Crashes, FileSettings, listed
-from roadfiles.text import Array, joined, spelling_key, value_key
+from roadfiles.text import joined, spelling_key, value_key
 
 DESCRIBE = "describe:"
 _PLACE = ("position", "x", "y")
 _YES = ("y", "yes", "true")
 _IF_CODE = "If it is a code for unknown, list it under 'missing'."
-_JUDGED = ("link", "year", "period", "years", "aadt", "km", "route", "from", "to", "along", "collisions")
 _PUBLIC = ("file", "row", "status", "year", "road_row", "is_collision", "ksi", "fatal", "route", "east", "north")
 
 
@@ -60,31 +60,41 @@ def count_records(rows: pd.DataFrame, links: pd.DataFrame, lines: Lines | None, 
     records, rows = _with_routes(records, cells, rows, crashes, settings)
     records = _with_years(records, cells, rows, crashes, settings)
     records = _with_severities(records, cells, crashes, settings)
-    faults = list(misplaced.blanks(records[in_use(records)], "year")) if (records["year"] >= 0).any() else []
-    records = leave_out(records, (records["year"] < 0).to_numpy() & bool(faults), "no year")
+    faults = []
+    if "year" in rows or (records["year"] >= 0).any():
+        faults = list(misplaced.blanks(records[in_use(records)], "year"))
+        records = leave_out(records, records["year"].to_numpy() < 0, "no year")
     records = _one_for_each_collision(records, cells, crashes, settings)
     records, rows = _with_periods(records, rows, crashes, settings)
     records["is_collision"] = in_use(records)
     refuse_repeats(records[in_use(records)], cells.drop(columns=_mapped(crashes, *_PLACE)), settings)
 
-    if "position" in records:
-        join = by_position(records, rows, links, settings)
-    else:
-        assert lines is not None
-        join = by_coordinates(records, rows, links, lines, (points and points.crs) or crashes.crs, settings)
-    records, rows = join.records, _with_counts(join.rows, join.records)
-    misplaced.refuse_faults([*faults, *join.faults], settings)
+    crs = (points and points.crs) or crashes.crs
+    join = partial(join_records, rows=rows, links=links, lines=lines, crs=crs, settings=settings)
+    records, rows, more_faults, systems = join(records)
+    misplaced.refuse_faults([*faults, *more_faults], settings)
     records = leave_out(records, ~in_use(rows)[records["road_row"]], "on a row that is left out")
     severity = next((cells[name] for name in _mapped(crashes, "severity")), None)
-    judged = rows.filter(_JUDGED)[in_use(rows)]
-    coverage.refuse_uncovered(judged, records[records["is_collision"]], links["id"], severity, settings)
+    coverage.refuse_uncovered_years(rows, records[records["is_collision"]], severity, settings)
+    try:
+        coverage.refuse_uncovered_roads(rows, records, links["id"], settings)
+    except InputError:
+        # A kind of crash may be absent from whole roads, as cyclists' are from a motorway. Then every kind is judged.
+        unselected = records[records["reason"] == NOT_SELECTED].reset_index(drop=True)
+        if unselected.empty:
+            raise
+        others = join(unselected.assign(reason=unselected["reason"].cat.set_categories([]))).rows["collisions"]
+        if others[rows["collisions"] > 0].sum() < rows["collisions"].sum() / 4:  # so 'where' chooses a place
+            raise
+        every = rows.assign(collisions=rows["collisions"] + others)
+        coverage.refuse_uncovered_roads(every, records, links["id"], settings)
 
     distances = records.filter(["distance"])[in_use(records)].stack().quantile([0.5, 0.95, 1]).dropna()
     return Counted(
         rows.filter([*own_columns, "collisions", "ksi", "fatal"]),
         _published(records, settings),
         dict(zip(("median", "p95", "largest"), distances.tolist(), strict=False)),
-        join.crs,
+        systems,
         tuple(table.name for table in tables),
         "simulated" in cells and bool(values.among(cells["simulated"].dropna(), (*_YES, "1")).all()),
     )
@@ -281,22 +291,11 @@ def _with_periods(
             stop_unless_confirmed(settings, message, "years_per_row")
         return records.assign(period=0), rows.assign(period=0)
     if not rows["year"][in_use(rows)].isin(covered).any():
-        raise InputError(f"No row of the table is in a year of the crash records: {covered.tolist()}.")
+        raise InputError(f"No row of the table is in a year of the crash records: {covered.tolist() or 'none'}.")
     rows = leave_out(rows, ~rows["year"].isin(covered).to_numpy(), "a year without crash records")
     analysed = records["year"].isin(rows["year"][in_use(rows)].unique()).to_numpy()
     records = leave_out(records, ~analysed, "in a year that is not analysed")
     return records.assign(period=records["year"]), rows.assign(period=rows["year"])
-
-
-def _with_counts(rows: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
-    matched = records[records["road_row"] >= 0].assign(collisions=True)
-    kinds = {"collisions": np.int32, "ksi": np.int32, "fatal": np.int16}
-    counts: dict[str, Array] = {
-        name: np.bincount(matched["road_row"][matched[name]], minlength=len(rows)).astype(kind)
-        for name, kind in kinds.items()
-        if name in matched
-    }
-    return with_columns(rows, counts)
 
 
 def _published(records: pd.DataFrame, settings: FileSettings) -> pd.DataFrame:

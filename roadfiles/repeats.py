@@ -48,12 +48,12 @@ def refuse_repeats(records: pd.DataFrame, cells: pd.DataFrame, settings: FileSet
         if key.duplicated().any():
             stop(key.duplicated(), key, f"repeat another's '{name}', so they seem to be casualties or vehicles")
     # Many true collisions share a junction, but they do not share a time any more often than shuffled ones do.
-    time = records["year"] if day is None else day.dropna()
+    time, allowed = (records["year"], 0.03) if day is None else (day.dropna(), 0.08)  # a storm brings several in a day
     shuffled = time.sample(frac=1, random_state=0).set_axis(time.index)
     key, by_chance = (_hashed(place.loc[time.index], times) for times in (time, shuffled))
-    excess = key.duplicated().sum() - by_chance.duplicated().sum()
-    if excess > max(0.08 * len(key), 3 * key.duplicated().sum() ** 0.5):
-        stop(key.duplicated(), key, "repeat another's time and place, so they seem to be casualties or vehicles")
+    repeats = key.duplicated()
+    if repeats.sum() - by_chance.duplicated().sum() > max(allowed * len(key), 3 * repeats.sum() ** 0.5):
+        stop(repeats, key, "repeat another's time and place, so they seem to be casualties, vehicles or copies")
 
 
 def _called(cells: pd.DataFrame, pattern: str) -> list[str]:

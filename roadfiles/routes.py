@@ -32,7 +32,7 @@ def route_key(name: str) -> str:
 
 def compare_routes(columns: list[pd.Series], of_table: pd.Series, settings: FileSettings) -> Routes:
     """`columns` are those that make the records' route."""
-    parts = [values.names(column, settings.missing) for column in columns]
+    parts = [values.names(column, [*settings.missing, "unknown"]) for column in columns]
     classes = _british_classes(parts)
     codes, names = distinct(joined(parts) if classes is None else _british_names(classes, parts[1]))
     row_codes, row_names = distinct(of_table)

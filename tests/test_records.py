@@ -220,6 +220,7 @@ def test_ksi_can_be_the_outcome_and_a_table_without_years_takes_every_record():
             "route '02': 0 collisions.*have 'SR 02'",
         ),
         (BY_POSITION, {"road": lambda rows: rows.road.where(rows.ref < 150)}, {}, "have no route"),
+        (BY_POSITION, {"at": lambda rows: rows["at"].where(rows.ref < 200, 999)}, {}, "If 999 means unknown"),
         (BY_POSITION, {"at": lambda rows: rows["at"].where(rows.ref < 200, 0)}, {}, "If 0 means unknown"),
         (BY_POINT, {"x": lambda rows: EAST + (rows.x - EAST) / 3}, {}, "from 2.1 to 5.9: no collision"),
         (BY_POINT, {"y": lambda rows: rows.y + 9000 * (rows.year == 2017)}, {}, "2017: 0 of its 150 records match"),
@@ -317,6 +318,12 @@ def test_files_that_share_a_month_stop_unless_ids_tell_them_apart():
     assert join(roads, later, DATED | {"id": "ref"}, data=files).account.collisions == len(crashes)
 
 
+def test_a_few_bare_records_that_are_copies_stop():
+    roads, crashes = busy()
+    bare = crashes[["year", "x", "y"]]
+    assert "copies" in stop(roads, pd.concat([bare, bare[::15]]), {"year": "year", "x": "x", "y": "y"})[0]
+
+
 def test_casualties_that_differ_are_found_by_their_day_or_their_reference():
     roads, crashes = busy()
     casualties = pd.concat([crashes, crashes[::3].assign(harm="Slight")])
@@ -348,6 +355,14 @@ def test_records_of_other_roads_and_of_the_rest_of_a_route_never_stop_a_run():
     crashes = crashes[~crashes["at"].between(4.9, 5) & ~crashes["at"].between(12, 12.1)]  # within reach of its ends
     for columns in (BY_POSITION, BY_POINT, NAMED):
         assert join(corridor, crashes, columns).account.collisions == len(crashes.query("road == 'R1' and 5 < at < 12"))
+
+
+def test_a_kind_of_crash_may_miss_a_route_but_a_chosen_area_may_not():
+    roads, crashes = busy()
+    crashes = crashes.assign(cycle=(crashes.road != "R1") & (crashes.ref % 2 == 0), county=crashes.road != "R1")
+    assert join(roads, crashes, BY_POINT, where={"cycle": "True"}).account.collisions == crashes.cycle.sum()
+    assert "'R1': 0 collisions" in stop(roads, crashes, BY_POINT, where={"county": "True"})[0]
+    assert "'R1': 0 collisions" in stop(roads, crashes[crashes.county], BY_POINT, where={"cycle": "True"})[0]
 
 
 @pytest.mark.parametrize("renamed", ["", "Suspected serious"])
