@@ -1,13 +1,15 @@
 """Rows of a road network, or rows to predict for, coded as a Frame."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from analysis import parallel
-from analysis.frame import BLANK, BLOCK_ROWS, COVARIATE, Array, ByLink, Frame, is_uniform, run_starts
+from analysis.frame import BLANK, BLOCK_ROWS, COVARIATE, Array, ByLink, Frame, is_uniform
 from analysis.settings import STRATA, Settings
 from roadfiles import limits
 from roadfiles.doubts import Doubt, in_use, refuse
@@ -30,6 +32,7 @@ class Coded(NamedTuple):
     frame: Frame
     rows: Array  # the position in `rows` of each frame row
     links: Array  # the position in `links` of each link number
+    latest: Array  # the position in `rows` of each link number's last row
     years: tuple[int, ...]
     imputed: dict[str, int]  # for each covariate with blanks, the rows that took its median
 
@@ -59,7 +62,14 @@ def code(links: pd.DataFrame, rows: pd.DataFrame, outcome: str, source: str) -> 
     time, years = _time(columns["year"]) if "year" in columns else ({}, ())
     levels |= dict.fromkeys(time.keys() - {"year"}, NO_YES)
     frame = Frame(columns | time, levels, len(used))
-    return Coded(frame, order, used, years, {name: blanks for name, blanks in imputed.items() if blanks})
+    return Coded(
+        frame,
+        order,
+        used,
+        order[sizes.cumsum() - 1],
+        years,
+        {name: blanks for name, blanks in imputed.items() if blanks},
+    )
 
 
 def _counts(rows: pd.DataFrame, order: Array, outcome: str) -> dict[str, Array]:
@@ -114,35 +124,41 @@ def _row_order(rows: pd.DataFrame, link_order: Array) -> tuple[Array, Array, Arr
     """The rows in use by link and year, their links, and the rows of each."""
     rank = np.zeros(len(link_order), np.int64)
     rank[link_order] = np.arange(len(link_order))
+    link, live = rows["link"].to_numpy(), in_use(rows)
+    year = rows["year"].to_numpy() if "year" in rows else np.zeros(len(rows), np.int16)
+    before_first = year.min(initial=9999, where=live & (year != UNKNOWN)) - 1
+
     # Link, year and position share one integer: sorting values is far quicker than an argsort.
-    key, live = (rank << _YEAR_BITS)[rows["link"].to_numpy()], in_use(rows)
-    if "year" in rows:
-        year = rows["year"].to_numpy()
-        key += (year - year.min(initial=9999, where=live & (year != UNKNOWN)) + 1).clip(0, limits.YEARS)
-    key <<= _ROW_BITS
-    key += np.arange(len(key), dtype=np.int32)
-    key[~live] = -1
+    def keys(block: slice) -> Array:
+        key = rank[link[block]] << _YEAR_BITS | (year[block] - before_first).clip(0, limits.YEARS)
+        return np.where(live[block], key << _ROW_BITS | np.arange(block.start, block.stop), -1)
+
+    key = _in_blocks(keys, len(rows), np.int64)
     key.sort()
-    key = key[len(key) - np.count_nonzero(live) :]
-    order = key.astype(np.int32)
-    order &= 2**_ROW_BITS - 1
-    key >>= _ROW_BITS + _YEAR_BITS
-    starts = run_starts(key)
-    return order, link_order[key[starts]], np.diff(starts, append=len(order))
+    starts = np.searchsorted(key, np.arange(len(link_order) + 1) << (_YEAR_BITS + _ROW_BITS))
+    key, sizes = key[starts[0] :], np.diff(starts)
+    order = _in_blocks(lambda block: key[block] & (2**_ROW_BITS - 1), len(key), np.int32)
+    return order, link_order[sizes > 0], sizes[sizes > 0]
+
+
+def _in_blocks(make: Callable[[slice], Array], size: int, kind: DTypeLike) -> Array:
+    """A long array, made on every core and without long temporaries."""
+    made = np.empty(size, kind)
+
+    def fill(start: int) -> None:
+        block = slice(start, min(start + BLOCK_ROWS, size))
+        made[block] = make(block)
+
+    list(parallel.each(fill, range(0, size, BLOCK_ROWS)))
+    return made
 
 
 def _gathered(column: pd.Series, rows: Array) -> Array:
     """The column at `rows`, logged if the frame holds its logarithm."""
-    values, logged = _values(column), column.name in _LOGGED
+    values, finish = _values(column), np.log if column.name in _LOGGED else np.asarray
     if is_uniform(values):
-        return np.broadcast_to(np.log(values[0]) if logged else values[0], len(rows))
-    taken = np.empty(len(rows), values.dtype)
-
-    def copy(block: slice) -> None:
-        taken[block] = np.log(values.take(rows[block])) if logged else values.take(rows[block])
-
-    list(parallel.each(copy, [slice(start, start + 4 * BLOCK_ROWS) for start in range(0, len(rows), 4 * BLOCK_ROWS)]))
-    return taken
+        return np.broadcast_to(finish(values[0]), len(rows))
+    return _in_blocks(lambda block: finish(values.take(rows[block])), len(rows), values.dtype)
 
 
 def _imputed(name: str, values: Array, rows_of_each: Array | None) -> tuple[dict[str, Array], int]:

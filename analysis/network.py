@@ -73,15 +73,21 @@ class Account:
 @dataclass(frozen=True, eq=False)
 class Network:
     frame: Frame
-    ids: pa.Array  # the user's id of each link number
     account: Account
     records: pd.DataFrame | None  # a line for every crash record read
     record_crs: tuple[str, str] | None  # of their x and y, and of their east and north
+    _ids: tuple[pd.Series, Array]  # the source's ids, and the position among them of each link number
     _left_out: pd.DataFrame
     _places: pd.DataFrame  # for each link number, from its latest row: labels, line and POSITION, where known
     _positions: pd.DataFrame | None  # POSITION for each frame row, where the source holds them by row
     _lines: Lines | None
     _headers: Mapping[str, Names]
+
+    @cached_property
+    def ids(self) -> pa.Array:
+        """The user's id of each link number."""
+        ids, links = self._ids
+        return pa.chunked_array(pa.array(ids.take(links))).combine_chunks()
 
     def excluded(self) -> pd.DataFrame:
         """A line for every row left out: link, year, row, reason and collisions, and the file if there are several."""
@@ -123,7 +129,7 @@ class Network:
         if not self.account.has_positions:
             return None
         if self._positions is None:
-            return self._places[POSITION].assign(link=np.arange(len(self.ids), dtype=np.int32))
+            return self._places[POSITION].assign(link=np.arange(self.frame.link_count, dtype=np.int32))
         return self._positions.assign(link=self.frame["link"])
 
     def labels(self, links: Array) -> pd.DataFrame:
@@ -188,8 +194,7 @@ def _network(roads: Roads, settings: Settings) -> Network:
     rows, links, crashes = roads.rows, roads.links, roads.crashes
     coded = coding.code(links, rows, settings.outcome, roads.name)
     frame = coded.frame
-    latest = coded.rows[np.concatenate([frame.link_starts[1:], [len(frame)]]) - 1]
-    places = _places(rows, latest).assign(row=latest) if "km" in rows else _places(links, coded.links)
+    places = _places(rows, coded.latest).assign(row=coded.latest) if "km" in rows else _places(links, coded.links)
     shortest, longest = np.exp(frame.span("log_years")).round(6).tolist()
     records = None if crashes is None else _records(roads, crashes.records, coded)
     statuses = {} if records is None else records["status"].value_counts(sort=False).to_dict()
@@ -217,10 +222,10 @@ def _network(roads: Roads, settings: Settings) -> Network:
         match_distances=crashes.distances if crashes else {},
         crash_files=crashes.files if crashes else (),
     )
-    ids = pa.chunked_array(pa.array(links["id"].take(coded.links))).combine_chunks()
+    ids = links["id"], coded.links
     positions = rows[POSITION].take(coded.rows).reset_index(drop=True) if "from" in rows else None
     crs = crashes.crs if crashes else None
-    return Network(frame, ids, account, records, crs, roads.left_out, places, positions, roads.lines, roads.columns)
+    return Network(frame, account, records, crs, ids, roads.left_out, places, positions, roads.lines, roads.columns)
 
 
 def _places(table: pd.DataFrame, at: Array) -> pd.DataFrame:

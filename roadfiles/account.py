@@ -81,7 +81,7 @@ def repeated(rows: pd.DataFrame, name: str) -> Array:
 def left_out(rows: pd.DataFrame, ids: pd.Series, settings: FileSettings, name: str) -> pd.DataFrame:
     """A line for each row left out, blank rows aside, with the collisions that go with it."""
     at = np.flatnonzero(~in_use(rows))
-    at = at[rows["reason"].take(at) != BLANK_ROW]
+    at = at[rows["reason"].array[at] != BLANK_ROW]
     lost = rows[["file", "row", "reason"]].take(at)
     links, link = np.unique(rows["link"].to_numpy()[at], return_inverse=True)
     return lost.assign(
@@ -97,12 +97,15 @@ def refuse_false_counts(links: pd.DataFrame, rows: pd.DataFrame, settings: FileS
         counts = rows["reason"].value_counts().drop(BLANK_ROW, errors="ignore")
         reasons = "; ".join(f"{count:,} with {reason}" for reason, count in counts.items() if count)
         raise InputError(f"{name} has no usable rows: {reasons}.")
-    if "year" in rows and rows["years"].to_numpy().max(initial=0, where=in_use(rows)) > 1:
+    if "year" in rows and (rows["years"].to_numpy() > 1).any():
         _refuse_overlap(rows.loc[in_use(rows), ["link", "year", "years"]], name)
     step = len(rows) // hindsight.SAMPLE_ROWS + 1
-    at = np.flatnonzero(in_use(rows) & (links["id_rank"].to_numpy() % step == 0)[rows["link"]])
-    sample = rows.take(at).assign(collisions=outcome(rows, settings, name)[at])
-    sample = sample.join(links.drop(columns="id"), on="link").sort_values(["id_rank", *{"year"} & set(rows)])
+    at = np.flatnonzero(in_use(rows) & (links["id_rank"].to_numpy() % step == 0)[rows["link"].to_numpy()])
+    # `take` would first spread a uniform column over every row.
+    sample = pd.DataFrame({role: column.array[at] for role, column in rows.items()})
+    sample["collisions"] = outcome(rows, settings, name)[at]
+    of_links = links.drop(columns="id").take(sample["link"]).reset_index(drop=True)
+    sample = pd.concat([sample, of_links], axis=1).sort_values(["id_rank", *{"year"} & set(rows)])
     hindsight.refuse_disguised_outcomes(sample, settings)
     hindsight.refuse_repeated_counts(sample, settings)
 

@@ -128,13 +128,14 @@ def _read(
                 chunks = _rewritten(chunks, partial(styles.plain, decimal=marks[name]))
                 cells[name] = _category(chunks) if name in (*texts, *counts) else _measures(chunks, settings.missing)
             elif name not in texts and chunks and _is_numeric(chunks[0].type):
-                cells[name] = (chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks)).to_pandas()
+                cells[name] = np.concatenate([chunk.cast(pa.float64(), safe=False) for chunk in chunks])
             else:
                 cells[name] = _category(chunks)
     return pd.DataFrame(cells, copy=False)
 
 
 def _is_numeric(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 

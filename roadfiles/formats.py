@@ -33,6 +33,7 @@ MERGED = "a merged cell"  # what a workbook's count reads as if it spans several
 _HEADER_WITHIN_ROWS = 50
 _MIB = 2**20
 _BLOCK_BYTES = 4 * _MIB
+_BATCH_ROWS = 2**15
 _SEPARATORS = ",;\t|"
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 UNREADABLE = (
@@ -158,13 +159,14 @@ class Parquet(Table):
 
     def batches(self, header: str) -> Iterator[pa.Array]:
         with reading(self.name, UNREADABLE), pq.ParquetFile(self.path, pre_buffer=False, buffer_size=_MIB) as file:
-            yield from (batch[0] for batch in file.iter_batches(16384, columns=[header], use_threads=False))
+            yield from (batch[0] for batch in file.iter_batches(_BATCH_ROWS, columns=[header], use_threads=False))
 
     def columns(self, positions: list[int], counts: Collection[int] = ()) -> list[Chunks]:
-        headers = [self.headers[at] for at in positions]
-        with pq.ParquetFile(self.path, pre_buffer=False) as file:
-            table = file.read(headers)
-        return [table[header].chunks for header in headers]
+        """Decimals seldom repeat. Everything else is held as codes."""
+        return [
+            [batch if pa.types.is_floating(batch.type) else encoded(batch) for batch in self.batches(self.headers[at])]
+            for at in positions
+        ]
 
 
 def _as_wkb(shapes: pa.Array, encoding: str) -> pa.Array:

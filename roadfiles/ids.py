@@ -1,49 +1,23 @@
 """Link ids: made from a table's columns, and put in an order that a file's layout cannot change."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadfiles.parallel import threads
 from roadfiles.settings import KM_PER_UNIT
 from roadfiles.text import Array, distinct
 
-_ONE_AT_A_TIME = threading.Lock()  # a query uses every core, so two at once would only add their memory
 _SAME_PLACE_KM, _COARSEST_ROUNDING_KM = 0.002, 0.081
-
-
-@contextmanager
-def connect() -> Iterator[Any]:
-    """An in-memory DuckDB that downloads nothing and leaves no files."""
-    import duckdb
-
-    config = {"threads": threads(), "autoinstall_known_extensions": False, "temp_directory": ""}
-    with _ONE_AT_A_TIME, duckdb.connect(config=config) as connection:  # type: ignore[arg-type]
-        connection.execute("SET enable_progress_bar = false")
-        yield connection
-
-
-def numbered(ids: pa.Array) -> pa.Table:
-    """The ids with their positions, in batches that DuckDB's threads can share."""
-    table = pa.table({"id": ids, "position": np.arange(len(ids), dtype=np.int32)})
-    return pa.Table.from_batches(table.to_batches(100_000), table.schema)
 
 
 def natural_ranks(ids: pa.Array) -> tuple[Array, bool]:
     """Each text id's rank, with 2 before 10 whether or not they are padded, and whether any id is repeated."""
     order, repeats = _order_of_random_ids(ids), False
     if order is None:
-        with connect() as connection:
-            connection.register("ids", numbered(ids))
-            # One byte for the length leaves more of the id in the part of the key that DuckDB sorts fastest.
-            key = "least(strlen(ltrim(id, '0')), 255)::UTINYINT, ltrim(id, '0'), id"
-            order = np.asarray(connection.execute(f"SELECT position FROM ids ORDER BY {key}").fetchnumpy()["position"])
+        bare = pc.utf8_ltrim(ids, "0")
+        keys = pa.table({"length": pc.binary_length(bare), "bare": bare, "id": ids})
+        order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
         ordered = ids.take(order)
         repeats = bool(pc.any(pc.equal(ordered[1:], ordered[:-1])).as_py())
     ranks = np.empty(len(order), np.int32)

@@ -1,8 +1,10 @@
 """Roads from a Stage 2 folder: links, traffic, collisions and optional features."""
 
 import glob
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +18,9 @@ from roadfiles.account import NO_ROW, Roads
 from roadfiles.cells import origins, read_cells
 from roadfiles.doubts import NOT_SELECTED, Doubt, in_use, leave_out, refuse, with_columns
 from roadfiles.errors import InputError, nearest, reading
-from roadfiles.formats import UNREADABLE, Parquet
+from roadfiles.formats import Parquet
 from roadfiles.hindsight import refuse_outcomes
-from roadfiles.ids import connect, natural_ranks, numbered
+from roadfiles.ids import natural_ranks
 from roadfiles.lines import NO_LINE
 from roadfiles.roles import NUMERIC, parse_roles
 from roadfiles.settings import COLLISIONS, FEATURES, LINKS, STAGE2, STRATA, TRAFFIC, FileSettings
@@ -41,6 +43,7 @@ COLUMNS = {role: role for role in ("year", *STRATA)} | {
 }
 _ID = "link_id"
 _NO_LINK = -1
+_ONE_JOIN_AT_A_TIME = threading.Lock()  # each uses every core, so two at once would only add their memory
 
 
 def is_simulated(file: Parquet) -> bool:
@@ -54,11 +57,12 @@ def read_stage2(folder: Path, settings: FileSettings) -> Roads:
     for path in (LINKS, TRAFFIC, COLLISIONS):
         if not files[path].rows:
             raise InputError(f"{files[path].name} has no rows.")
-    keys = _ids(files[LINKS])
-    link, links, rows, counts = parallel.together(
+    keys, rows = parallel.together(
+        lambda: _ids(files[LINKS]), lambda: _parsed(files, TRAFFIC, ["year", "aadt"], settings)
+    )
+    link, links, counts = parallel.together(
         lambda: _locate(files[TRAFFIC], keys, settings),
         lambda: _links(files, keys, settings),
-        lambda: _parsed(files, TRAFFIC, ["year", "aadt"], settings),
         lambda: _counts(files, keys, settings),
     )
     rows = with_columns(rows, {"link": link, "years": np.broadcast_to(1.0, len(rows))})
@@ -112,8 +116,7 @@ def _parsed(files: dict[Path, Parquet], path: Path, roles: list[str], settings: 
 
 
 def _ids(file: Parquet) -> pa.Array:
-    with reading(file.name, UNREADABLE):
-        ids = pa.concat_arrays(file.columns([file.position(_ID)])[0])
+    ids = pa.concat_arrays(file.batches(file.headers[file.position(_ID)]))
     return ids.dictionary_decode() if pa.types.is_dictionary(ids.type) else ids
 
 
@@ -198,17 +201,7 @@ def _locate(file: Parquet, keys: pa.Array, settings: FileSettings) -> Array:
     link = _in_step(file.batches(header), keys, file.rows)
     if link is not None:
         return link
-    import duckdb
-
-    link = np.full(file.rows, _NO_LINK, np.int32)
-    query = f"""
-        SELECT file_row_number::INTEGER AS row, position
-        FROM read_parquet(?, file_row_number = true, hive_partitioning = false) AS file
-        JOIN links ON file."{header}" = links.id"""
-    with reading(file.name, (duckdb.Error,)), connect() as connection:
-        connection.register("links", numbered(keys))
-        for found in connection.sql(query, params=[glob.escape(str(file.path))]).to_arrow_reader():
-            link[found["row"].to_numpy()] = found["position"].to_numpy()
+    link = _joined(file, header, keys)
     # A file may cover a wider area than the links, or only some of them, but hardly both.
     if np.mean(link == _NO_LINK) > 0.5 and len(np.unique(link)) <= len(keys) / 2:
         remedy = f"Ids in {LINKS.as_posix()} look like '{keys[0]}'."
@@ -217,24 +210,40 @@ def _locate(file: Parquet, keys: pa.Array, settings: FileSettings) -> Array:
     return link
 
 
+def _joined(file: Parquet, header: str, keys: pa.Array) -> Array:
+    import duckdb
+
+    link = np.full(file.rows, _NO_LINK, np.int32)
+    links = pa.table({"id": keys, "position": np.arange(len(keys), dtype=np.int32)})
+    query = f"""
+        SELECT file_row_number::INTEGER AS row, position
+        FROM read_parquet(?, file_row_number = true, hive_partitioning = false) AS file
+        JOIN links ON file."{header}" = links.id"""
+    # It downloads nothing and leaves no files.
+    config: Any = {"threads": parallel.threads(), "autoinstall_known_extensions": False, "temp_directory": ""}
+    with _ONE_JOIN_AT_A_TIME, reading(file.name, (duckdb.Error,)), duckdb.connect(config=config) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        connection.register("links", pa.Table.from_batches(links.to_batches(100_000)))  # for its threads to share
+        for found in connection.sql(query, params=[glob.escape(str(file.path))]).to_arrow_reader():
+            link[found["row"].to_numpy()] = found["position"].to_numpy()
+    return link
+
+
 def _in_step(batches: Iterator[pa.Array], keys: pa.Array, size: int) -> Array | None:
     """Most files follow the link file's order, once a year or with each link's years together, and need no join."""
-    link, done, at = np.empty(size, np.int32), 0, 0
+    link, done, last = np.empty(size, np.int32), 0, -1
     for batch in batches:
         if batch.type != keys.type:
             return None
-        ends = None
-        if batch[0] == keys[at - 1] or batch[:1] == batch[1:2] or batch[1:2] == batch[2:3]:
-            runs = pc.run_end_encode(batch)
-            batch, ends, at = runs.values, runs.run_ends.to_numpy(), (at - (batch[0] == keys[at - 1])) % len(keys)
-        places = np.arange(at, at + len(batch), dtype=np.int32)
-        if at + len(batch) > len(keys):
-            places %= len(keys)
-        if not batch.equals(keys[at : at + len(batch)] if at + len(batch) <= len(keys) else keys.take(places)):
-            return None
-        places = places if ends is None else places.repeat(np.diff(ends, prepend=0))
-        link[done : done + len(places)] = places
-        done, at = done + len(places), (int(places[-1]) + 1) % len(keys)
+        places = np.arange(last + 1, last + 1 + len(batch), dtype=np.int32)
+        if not batch.equals(keys[last + 1 : last + 1 + len(batch)]):
+            before = pa.concat_arrays([keys[last : last + 1] if done else pa.nulls(1, keys.type), batch[:-1]])
+            is_next = pc.not_equal(batch, before).fill_null(True).to_numpy(zero_copy_only=False)
+            places = (last + is_next.cumsum()) % len(keys)
+            if not batch.equals(keys.take(places)):
+                return None
+        link[done : done + len(batch)] = places
+        done, last = done + len(batch), int(places[-1])
     return link
 
 

@@ -94,7 +94,8 @@ def as_category(column: pd.Series) -> pd.Categorical:
 def distinct(column: pd.Series) -> tuple[Array, pd.Series]:
     """Each row's code, and the distinct values as text. The last is "", which the code -1 of a blank picks."""
     values = as_category(column)
-    return values.codes, pd.concat([pd.Series(values.categories, dtype="str"), pd.Series([""])], ignore_index=True)
+    text = pa.chunked_array(pa.array(values.categories, pa.large_string()))
+    return values.codes, pd.Series(pd.array(pa.chunked_array([*text.chunks, [""]], text.type), "str"))
 
 
 def joined(columns: Sequence[pd.Series]) -> pd.Series:
