@@ -15,7 +15,7 @@ from analysis.settings import KM_PER_UNIT
 from analysis.wording import words
 
 _KM_PER_DEGREE = 111.2
-_LEAST_REACH_KM = 0.5
+_LEAST_REACH_KM, _FURTHEST_KM = 0.5, 2.0
 _ROAD = "#7B858F"
 
 
@@ -47,7 +47,10 @@ def _roads(study: Study, ax: Axes, lines: pd.DataFrame, centre: Any, radius_km: 
     x = (lines.lon - centre["lon"]) * _KM_PER_DEGREE * np.cos(np.radians(centre["lat"]))
     y = (lines.lat - centre["lat"]) * _KM_PER_DEGREE
     own = lines.own.to_numpy()
-    reach = max(1.25 * np.hypot(x, y)[own].dropna().to_numpy().max(initial=0), _LEAST_REACH_KM, 3 * radius_km)
+    distance = np.hypot(x, y)
+    # The whole link, or for a spot the nearest road that can be named.
+    wanted = distance[own].max() if own.any() else min(distance.min(), _FURTHEST_KM)
+    reach = max(1.3 * wanted, _LEAST_REACH_KM, 3 * radius_km)
     box = ax.get_position()
     ax.set_position((box.x0, 0.03, box.width, box.y1 + 0.09))
     wide = reach * ax.bbox.width / ax.bbox.height

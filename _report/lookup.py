@@ -8,12 +8,12 @@ from analysis.report.text import Text
 SHOWN = 20
 
 
-def further_rows(rows: Iterable[dict[str, str]], searched: Iterable[str], status: str) -> Text:
-    """Data for the search box of the `searchable` table above. Cells are plain text, and the PDF leaves them out.
+def further_rows(table: str, rows: Iterable[dict[str, str]], searched: Iterable[str], status: str) -> Text:
+    """Data for the search box of the `searchable` table with this label. Cells are plain text, and the PDF leaves them out.
 
     `searched` holds the words by which each row is found. In `status`, FOUND stands for the number that match.
     """
     data = {"rows": [list(row.values()) for row in rows], "searched": list(searched), "status": status}
     # With these escaped, nothing in a label can end the script or start a shortcode.
     inert = json.dumps(data).replace("<", "\\u003c").replace("`", "\\u0060").replace("{{", "\\u007b\\u007b")
-    return Text(f'```{{=html}}\n<script type="application/json" class="further-rows">{inert}</script>\n```')
+    return Text(f'```{{=html}}\n<script type="application/json" data-rows-of="{table}">{inert}</script>\n```')

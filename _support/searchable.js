@@ -1,4 +1,4 @@
-// Search and sort for each table in a cell of class `searchable`. The next cell may supply further rows.
+// Search and sort for each table in a cell of class `searchable`. _report/lookup.py may supply further rows.
 const PAGE = 20;
 // Whole words, so that A1 does not find A14. A1(M) and 12.5 are each one word.
 const wordsOf = (text) => text.toLowerCase().replace(/\(m\)/g, "m").match(/[\p{L}\p{N}]+(?:\.\d+)?/gu) ?? [];
@@ -20,10 +20,9 @@ function rowsOf(table, further) {
   }));
 }
 
-function makeSearchable(cell) {
-  const table = cell.querySelector("table");
-  if (!table) return;
-  const data = cell.nextElementSibling?.querySelector("script.further-rows");
+function makeSearchable(table) {
+  const cell = table.closest(".searchable");
+  const data = document.querySelector(`script[data-rows-of="${table.closest("[id^=tbl-]")?.id}"]`);
   const further = data && JSON.parse(data.textContent);
   const rows = rowsOf(table, further);
   table.insertAdjacentHTML("beforebegin", '<input type="search" placeholder="Search by whole words" aria-label="Search this table"><p role="status"></p>');
@@ -59,4 +58,4 @@ function makeSearchable(cell) {
   show();
 }
 
-addEventListener("DOMContentLoaded", () => document.querySelectorAll(".searchable").forEach(makeSearchable));
+addEventListener("DOMContentLoaded", () => document.querySelectorAll(".searchable table").forEach(makeSearchable));

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
-from scipy.spatial import KDTree
 
+from analysis import special
 from analysis.diagnostics.inference import ratio
 from analysis.frame import Array
 from analysis.models.clusters import Z95
@@ -70,6 +69,8 @@ class Histories:
 
     def nearest(self, rows: Array, count: int) -> Array:
         """For each row, the rows of the untreated links most like it over the same years; -1 once they run out."""
+        from scipy.spatial import KDTree
+
         likeness = self.table.filter(like="likeness").to_numpy()
         found = np.full((len(rows), count), -1)
         for period, at in pd.Series(rows).groupby(self["period"][rows]).indices.items():
