@@ -9,7 +9,7 @@ SHOWN = 20
 
 
 def further_rows(table: str, rows: Iterable[dict[str, str]], searched: Iterable[str], status: str) -> Text:
-    """Data for the search box of the `searchable` table with this label. Cells are plain text, and the PDF leaves them out.
+    """Data for the search box of the `searchable` table with this label. Cells are plain text.
 
     `searched` holds the words by which each row is found. In `status`, FOUND stands for the number that match.
     """

@@ -32,7 +32,7 @@ from analysis.diagnostics.evaluation import Evaluation, evaluate
 from analysis.diagnostics.ksi import has_severity
 from analysis.diagnostics.patterns import patterns_of_links
 from analysis.diagnostics.schemes import last_works
-from analysis.diagnostics.screening import Estimates, since_works
+from analysis.diagnostics.screening import Estimates, link_totals, since_works
 from analysis.diagnostics.severity import Severity, ksi_by_speed
 from analysis.diagnostics.specifications import Specifications, compare_specifications
 from analysis.diagnostics.spots import Spots, spots
@@ -392,7 +392,7 @@ class Study(Steps):
         with suppress(Unavailable):
             drift = self.backtest().drift
         judged, unjudged = since_works(self.frame, self._works)
-        estimates = Estimates.of(self.model(), judged, self.settings.costs, unjudged)
+        estimates = Estimates.of(link_totals(self.model(), judged), self.settings.costs, unjudged)
         by = self.settings.rank_by or ("cost" if self.settings.costs else self.settings.outcome)
         return ranking.Ranking(estimates, self.model(), self.network, judged, self._works, drift, by)
 
@@ -420,9 +420,7 @@ class Study(Steps):
     def windows(self) -> pd.DataFrame:
         if self._segments is None:
             raise Unavailable("no_positions")
-        return rank_windows(
-            self._segments, *self._ranking.on_segments(per_row=len(self._segments.link) == len(self.frame))
-        )
+        return rank_windows(self._segments, *self._ranking.on_segments(self._segments.per_row))
 
     @cached("Correlating neighbours")
     def neighbours(self) -> pd.DataFrame:
@@ -461,7 +459,7 @@ class Study(Steps):
     def along_sites(self) -> pd.DataFrame:
         if self._segments is None:
             raise Unavailable("no_positions")
-        record, counted = self._ranking.on_segments(per_row=len(self._segments.link) == len(self.frame))
+        record, counted = self._ranking.on_segments(self._segments.per_row)
         return self._segments.profiles(record._replace(trust=counted), self.screening().top)
 
     @cached("Fetching the published links' lines")

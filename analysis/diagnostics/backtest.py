@@ -9,7 +9,7 @@ import pandas as pd
 from analysis.diagnostics.comparison import available
 from analysis.diagnostics.inference import FEWEST_LINKS, earlier_years, ratio, too_little
 from analysis.diagnostics.ksi import has_severity, ksi_and_other
-from analysis.diagnostics.screening import Estimates, drifting_sd, kept_extent
+from analysis.diagnostics.screening import Estimates, drifting_sd, kept_extent, link_totals
 from analysis.diagnostics.windows import MOST_WINDOWS, Record, Segments
 from analysis.errors import Unavailable
 from analysis.frame import Array, Frame
@@ -76,15 +76,15 @@ def backtest(
     is_earlier, later = frame["year"] <= earlier[-1], years[len(earlier) :]
     if "year_unknown" in frame:
         is_earlier &= frame["year_unknown"] == 0
-    needed = frame.only(*predictors(frame), SPEED_BAND, "speed_limit", "ksi", "other", "fatal")
-    model, estimates = _fit_earlier(needed.take(is_earlier), mean, family, costs)
+    model, totals = _fit_earlier(frame, is_earlier, mean, family)
+    predicted = None if segments is None else _on_segments(model, frame, later[0], segments.per_row)
+    del model  # it holds a copy of half the rows
+    estimates = Estimates.of(totals, costs)
+    del totals
     after = np.hstack([_later_sums(block, earlier[-1]) for block in frame.blocks])
     windows, ranked = pd.DataFrame(), bool((estimates.main.excess > 0).any())
-    if (estimates.weight < 1).any() and segments is not None:
-        records = _window_records(
-            model, frame, estimates, is_earlier, later, after[0], len(segments.link) == len(frame)
-        )
-        del model  # it holds a copy of half the rows
+    if segments is not None and predicted is not None and (estimates.weight < 1).any():
+        records = _window_records(frame, estimates, predicted, is_earlier, later, after, segments.per_row)
         windows = _window_contest(frame, segments, *records)
 
     numbers = estimates.totals["link"]
@@ -103,13 +103,21 @@ def backtest(
     return Backtest(*periods, len(pool), main.trend, estimates.outcome, ranked, *tables, *_drift(main))
 
 
-def _fit_earlier(earlier: Frame, mean: str, family: str, costs: Costs | None) -> tuple[Model, Estimates]:
+def _fit_earlier(frame: Frame, is_earlier: Array, mean: str, family: str) -> tuple[Model, Frame]:
+    earlier = frame.only(*predictors(frame), SPEED_BAND, "speed_limit", "ksi", "other", "fatal").take(is_earlier)
     if too_little(earlier):
         raise Unavailable("few_earlier")
     model = Fits(earlier, mean).model(family if family in available(earlier) else "nb").for_new_links()
     if not model.converged:
         raise Unavailable("few_earlier")
-    return model, Estimates.of(model, earlier, costs)
+    return model, link_totals(model, earlier)
+
+
+def _on_segments(model: Model, frame: Frame, first_later: int, per_row: bool) -> Array:
+    """The prediction for each row, or for each link's later years."""
+    if per_row:
+        return model.predict(frame)
+    return model.by_link(frame, lambda block: block.mean * (block.block["year"] >= first_later))
 
 
 def _later_sums(block: Frame, cut: int) -> Array:
@@ -216,38 +224,38 @@ def _drift(contest: _Contest) -> tuple[float, tuple[float, float]]:
 
 
 def _window_records(
-    model: Model,
     frame: Frame,
     estimates: Estimates,
+    predicted: Array,
     is_earlier: Array,
     later: tuple[int, ...],
-    later_years: Array,
+    after: Array,
     per_row: bool,
 ) -> tuple[Record, Record]:
-    """For each row or link: its earlier record, and its later one for a year, with predictions scaled to the total."""
-    trust, is_later = np.zeros(frame.link_count), frame["year"] >= later[0]
+    """For each row or link, its earlier record, and its later one with weights that make it a year's."""
+    trust = np.zeros(frame.link_count)
     trust[estimates.totals["link"]] = 1 - estimates.weight
-    if per_row:
-        observed, predicted = frame["collisions"], model.predict(frame)
-        before = Record(observed, predicted, trust[frame["link"]] * is_earlier)
-        a_year = is_later / np.exp(frame["log_years"]) / len(later)
+    if segments.per_row:
+        before = Record(frame["collisions"], predicted, trust[frame["link"]] * is_earlier)
+        a_year = (frame["year"] >= later[0]) / np.exp(frame["log_years"]) / len(later)
+        since = Record(frame["collisions"], predicted, a_year)
     else:
         before = Record(np.zeros(len(trust)), np.zeros(len(trust)), trust)
         before.observed[estimates.totals["link"]] = estimates.main.observed
         before.predicted[estimates.totals["link"]] = estimates.main.predicted
-        observed, predicted = model.by_link(
-            frame, lambda block: np.array([block.block["collisions"], block.mean]) * (block.block["year"] >= later[0])
-        )
-        a_year = (later_years > 0) / later_years.clip(1e-9)
-    return before, Record(observed, predicted * ratio(observed @ a_year, predicted @ a_year), a_year)
+        since = Record(after[1], predicted, (after[0] > 0) / after[0].clip(1e-9))
+    return before, since
 
 
 def _window_contest(frame: Frame, segments: Segments, before: Record, after: Record) -> pd.DataFrame:
     """Both rankings take the same length of road: about that of the top 1% of the network."""
+    after = after._replace(
+        predicted=after.predicted * ratio(after.observed @ after.trust, after.predicted @ after.trust)
+    )
     known = segments.known[before.trust[segments.known] > 0]
     links = pd.DataFrame({"link": segments.link[known], "start": segments.start[known], "end": segments.end[known]})
     links["excess"] = (before.trust * (before.observed - before.predicted))[known]
-    if len(segments.link) > frame.link_count:
+    if segments.per_row:
         links = links.groupby("link", as_index=False).agg({"start": "last", "end": "last", "excess": "sum"})
     wanted = TOP_SHARES[0] * (links.end - links.start).sum() / segments.window
     start, segment = segments.best(before, int(np.clip(wanted, FEWEST_CLUSTERS, MOST_WINDOWS)))

@@ -131,9 +131,8 @@ class Estimates:
         return self.measures[self.outcome]
 
     @classmethod
-    def of(cls, model: Model, frame: Frame, costs: Costs | None = None, unjudged: Array | None = None) -> "Estimates":
-        """`unjudged` are the numbers of links whose record says nothing of today's road."""
-        totals = link_totals(model, frame)
+    def of(cls, totals: Frame, costs: Costs | None = None, unjudged: Array | None = None) -> "Estimates":
+        """From `link_totals`. `unjudged` are the numbers of links whose record says nothing of today's road."""
         dispersion, alpha = link_dispersion(totals)
         judged = ~np.isin(totals["link"], () if unjudged is None else unjudged)
         predicted = np.exp(totals["log_predicted"]).round(15)

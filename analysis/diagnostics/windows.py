@@ -28,10 +28,13 @@ class Segments:
     `crashes` has the `frame_row` and `position` of every collision, where records give them.
     """
 
-    def __init__(self, positions: pd.DataFrame, window: float, crashes: pd.DataFrame | None = None) -> None:
+    def __init__(
+        self, positions: pd.DataFrame, window: float, crashes: pd.DataFrame | None = None, per_row: bool = False
+    ) -> None:
         self.known = np.flatnonzero(positions[["route", "from", "to"]].notna().all(axis=1))
         if not len(self.known):
             raise Unavailable("no_positions")
+        self.per_row = per_row  # of the frame, where segments change by year; or else one for each link
         self.window, self.routes = window, positions["route"].cat.categories
         self.link, self.route = positions["link"].to_numpy(), positions["route"].cat.codes.to_numpy()
         start, end = positions["from"].to_numpy(), positions["to"].to_numpy()
@@ -52,9 +55,8 @@ class Segments:
         if (positions := network.positions()) is None:
             raise Unavailable("no_positions")
         records = network.records
-        return cls(
-            positions, window, records[records.link >= 0] if records is not None and "position" in records else None
-        )
+        crashes = records[records.link >= 0] if records is not None and "position" in records else None
+        return cls(positions, window, crashes, per_row=len(positions) == len(network.frame))
 
     def _placed(self, crashes: pd.DataFrame) -> tuple[Array, Array]:
         """The crashes' places on the axis, in order, and their segments."""
