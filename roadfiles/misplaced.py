@@ -13,7 +13,7 @@ import pandas as pd
 
 from roadfiles.doubts import stop_unless_confirmed
 from roadfiles.matching import RoadMap, moved, spanning_rows, with_year
-from roadfiles.routes import ELSEWHERE, UNNAMED, route_key
+from roadfiles.routes import ELSEWHERE, UNNAMED, is_ours, route_key
 from roadfiles.settings import KM_PER_UNIT, FileSettings
 
 TOLERATED = 0.2  # the share of these roads' records that may go astray, all causes together
@@ -41,9 +41,7 @@ def _share(some: float, among: float) -> float:
 
 def blanks(records: pd.DataFrame, name: str) -> Iterator[Fault]:
     """Records without a `name`, among those that could be on these roads."""
-    by_position = "position" in records
-    ours = records["road"] >= (0 if by_position else UNNAMED)
-    place = records["position" if by_position else "x"]
+    ours, place = is_ours(records), records["position" if "position" in records else "x"]
     if name == "year":
         blank = records["year"][ours] < 0
     elif name == "location":
@@ -113,7 +111,7 @@ def _follow_traffic(records: pd.DataFrame, rows: pd.DataFrame, factor: float) ->
 
 def wrong_distances(records: pd.DataFrame, roads: RoadMap, within: float, crs: tuple[str, str]) -> Iterator[Fault]:
     """How the records lie about the lines shows a wrong `within` or `crs`."""
-    records = records[records["road"] != ELSEWHERE].dropna(subset=["x", "y"])
+    records = records[is_ours(records)].dropna(subset=["x", "y"])
     records = records.sort_values(["x", "y"]).iloc[:: 1 + len(records) // _SAMPLE]  # the same in any order of rows
     found = roads.match(records, max(8 * within, 2000)).query("row >= 0")
     matched = (found["distance"] <= within).sum()

@@ -25,7 +25,7 @@ _DERIVED = r"(?!.*\b(rate|per|pct|percent|log|ln)\b)"
 _NOT_A_COUNT = r"(?!.*\b(avg|average|mean|date|dt|id|ref|index|type|severity|costs?)\b|.*\b(time|day|month|year|yr)$)"
 _START, _END = r"(from|beg(in)?|start)", r"(to|end)"
 _POST = r"(mp|mile ?(post|point)?|km|chainage|measure)"
-_ROUTE = (r"route( (id|no|number|name))?|rte|corridor|(road|rd) inv", r"road( (name|number))?")
+_ROUTE = (r"route( (id|no|number|name))?|rte|corr(idor)?( id)?|(road|rd) inv", r"road( (name|number))?")
 # For each role, patterns on a header's words from the surest down. Only a lone match is proposed.
 _ROADS: Patterns = {
     # One pattern, since a bare ID beside a segment id may be only a row counter.
@@ -87,9 +87,13 @@ def proposed_settings(folder: Path, data: Sequence[Path], crashes: Sequence[Path
         lines = [f"data: {_quoted(_relative(data[0], folder))}"]
     else:
         roads, named = _open(data, _ROADS, folder)
-        lines = [f"data: {_quoted(named)}", *_road_settings(roads[0], not crashes, isinstance(named, dict))]
+        required, more = {*REQUIRED_ROLES} - ({"length"} if roads[0].lines else set()), []
         if crashes:
-            lines += _record_settings(*_open(crashes, _RECORDS, folder), roads)
+            records, their_names = _open(crashes, _RECORDS, folder)
+            required -= {"collisions"}
+            required |= {"route", "from", "to"} if _by_position(records[0], roads[0]) else set()
+            more = list(_record_settings(records, their_names, roads))
+        lines = [f"data: {_quoted(named)}", *_road_settings(roads[0], required, isinstance(named, dict)), *more]
     return "\n".join(["# Proposed from the headers: check every line. Paths are relative to this file.", *lines, ""])
 
 
@@ -156,7 +160,7 @@ def _judged_by_values(table: Table) -> dict[str, list[str]]:
     return found
 
 
-def _road_settings(table: Table, counted: bool, yearly_files: bool) -> Iterator[str]:
+def _road_settings(table: Table, required: set[str], yearly_files: bool) -> Iterator[str]:
     yield from _sheet(table)
     found, is_dft = _judged_by_values(table), table.has("count_point_id") and table.has("all_motor_vehicles")
     if is_dft:
@@ -166,7 +170,7 @@ def _road_settings(table: Table, counted: bool, yearly_files: bool) -> Iterator[
     yearly = {role: _by_year(found[role]) for role in ("collisions", "aadt") if not dated}
     yield "columns:"
     for role, headers in found.items():
-        if role in COUNT_ROLES and not counted:
+        if role in COUNT_ROLES and "collisions" not in required:
             continue
         if yearly.get(role):
             yield f"  {role}: {_quoted(yearly[role])}"
@@ -175,7 +179,7 @@ def _road_settings(table: Table, counted: bool, yearly_files: bool) -> Iterator[
         elif role == "years" and headers and not re.fullmatch(_ROADS["years"][0], words(headers[0])):
             yield f"  years:  # TODO: optional; perhaps {_quoted(headers[0])}"
         else:
-            yield "  " + _line(role, headers, role in REQUIRED_ROLES and not (role == "length" and table.lines))
+            yield "  " + _line(role, headers, role in required)
     is_measured = table.lines and not found["length"] and not found["from"]  # the lines give the lengths
     unit = "km" if is_measured else stated_length_unit(mapped.get("length", ""))
     yield f"length_unit: {unit}" if unit else "length_unit:  # TODO: km, mi, m or ft; the header does not say"
@@ -198,10 +202,15 @@ def _by_year(headers: list[str]) -> dict[str, str]:
     return dated if len(dated) > 1 and len({(part[0], part[2]) for part in parts if len(part) == 3}) == 1 else {}
 
 
+def _by_position(records: Table, roads: Table) -> bool:
+    found = candidates(records.headers, _RECORDS)
+    return bool(found["position"]) and not ((found["x"] or records.lines) and roads.lines)
+
+
 def _record_settings(tables: list[Table], named: object, road_tables: list[Table]) -> Iterator[str]:
     table, roads = tables[0], road_tables[0]
     found, road = candidates(table.headers, _RECORDS), candidates(table.headers, _BRITISH_ROAD)
-    by_position = bool(found["position"]) and not ((found["x"] or table.lines) and roads.lines)
+    by_position = _by_position(table, roads)
     is_stats19, is_dft = table.has("location_easting_osgr"), roads.has("count_point_id")
     has_routes = len(candidates(roads.headers)["route"]) == 1
     is_british = has_routes and bool(road["class"] and road["number"])

@@ -7,11 +7,14 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from roadfiles.doubts import row_names, stop_unless_confirmed
+from roadfiles.routes import is_ours
 from roadfiles.settings import FileSettings
 from roadfiles.text import words
+from roadfiles.values import is_missing
 
 EVENT = r"(crash(es)?|collisions?|accidents?)"
 REFERENCE = rf"({EVENT}|case|police|report|incident) ?(id|index|key|ref(erence)?|no|num|number)|case|ref(erence)?"
+_OF_A_PERSON = r"(casualty|person|occupant) ?(ref\w*|id|no|num|number|class|severity)"
 _DATE = r"(.* )?(date|datetime|dt)( .*)?"
 
 
@@ -22,7 +25,7 @@ def is_telling(header: str) -> bool:
 
 def refuse_repeats(records: pd.DataFrame, cells: pd.DataFrame, settings: FileSettings) -> None:
     """Stop if records that count as separate collisions are alike more often than chance allows."""
-    place = records.filter(["road", "position", "x", "y"]).dropna()
+    place = records.filter(["road", "position", "x", "y"])[is_ours(records)].dropna()
     if place.empty:
         return
     records, cells = records.loc[place.index], cells.loc[place.index]
@@ -44,7 +47,7 @@ def refuse_repeats(records: pd.DataFrame, cells: pd.DataFrame, settings: FileSet
     if copies.any():
         stop(copies, whole, "are copies of others", "Remove them, and check that no two files share a period.")
     for name in references:
-        key = _hashed(place, records["year"], cells[name])[cells[name].notna()]
+        key = _hashed(place, records["year"], cells[name])[~is_missing(cells[name], settings.missing)]
         if key.duplicated().any():
             stop(key.duplicated(), key, f"repeat another's '{name}', so they seem to be casualties or vehicles")
     # Many true collisions share a junction, but they do not share a time any more often than shuffled ones do.
@@ -52,7 +55,11 @@ def refuse_repeats(records: pd.DataFrame, cells: pd.DataFrame, settings: FileSet
     shuffled = time.sample(frac=1, random_state=0).set_axis(time.index)
     key, by_chance = (_hashed(place.loc[time.index], times) for times in (time, shuffled))
     repeats = key.duplicated()
-    if repeats.sum() - by_chance.duplicated().sum() > max(allowed * len(key), 3 * repeats.sum() ** 0.5):
+    excess = repeats.sum() - by_chance.duplicated().sum()
+    if time.nunique() == 1:  # nothing to shuffle. Files are often sorted by position, and seldom by coordinates
+        in_a_row = 0 if "position" in place else (key == key.shift(fill_value=0)).sum()
+        excess, allowed = repeats.sum() if _called(cells, _OF_A_PERSON) else in_a_row, 0.1
+    if excess > max(allowed * len(key), 3 * repeats.sum() ** 0.5):
         stop(repeats, key, "repeat another's time and place, so they seem to be casualties, vehicles or copies")
 
 

@@ -1,6 +1,7 @@
 """The routes that crash records name, set against those of the road table."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +27,14 @@ class Routes(NamedTuple):
 
 def route_key(name: str) -> str:
     """A route's name without regard to case, with 'A 14' as A14, 'A(M) 1' and A1(M) as A1M, and 2.0 as 2."""
-    name = re.sub(r"^a ?\(m\) (\d+)$", r"a\1m", re.sub(r"(?<=\d)\.0\b", "", tidy(name).casefold()))
+    name = re.sub(r"(?<=\d)[.,]00?\b", "", unicodedata.normalize("NFKC", tidy(name)).casefold())
+    name = re.sub(r"^a ?\(m\) (\d+)$", r"a\1m", name)
     return re.sub(r"(?<=\D) | (?=\D)", "", name).replace("(m)", "m")
+
+
+def is_ours(records: pd.DataFrame) -> pd.Series:
+    """A mask of the records that could be on the table's roads. A position means nothing without its route."""
+    return records["road"] >= (0 if "position" in records else UNNAMED)
 
 
 def compare_routes(columns: list[pd.Series], of_table: pd.Series, settings: FileSettings) -> Routes:

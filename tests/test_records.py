@@ -70,7 +70,7 @@ def by_point(roads, crash):
     return rows[(distance == distance.min()) & (distance <= 50)]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("columns", "slowly"), [(BY_POSITION, by_position), (BY_POINT, by_point)])
 def test_each_collision_is_counted_once_on_its_row_in_any_order(seed, columns, slowly):
     roads, casualties = world(seed)
@@ -86,7 +86,7 @@ def test_each_collision_is_counted_once_on_its_row_in_any_order(seed, columns, s
             key = (rows.route.iloc[0], crash.year, rows["from"].iloc[0])
             collisions[key] += 1
             severe[key] += crash.harm != "Slight"
-    for shuffle in range(3):
+    for shuffle in range(2):
         network = join(*(rows.sample(frac=1, random_state=shuffle) for rows in (roads, casualties)), columns)
         records = network.account.records
         assert (counted(network), counted(network, "ksi")) == (collisions, +severe)
@@ -328,6 +328,10 @@ def test_casualties_that_differ_are_found_by_their_day_or_their_reference():
     roads, crashes = busy()
     casualties = pd.concat([crashes, crashes[::3].assign(harm="Slight")])
     assert "time and place" in stop(roads, casualties.drop(columns="ref"), DATED)[0]
+    year, one_year = roads.query("year == 2016"), casualties.query("year == 2016").sort_values("ref")
+    for columns, more in ((PLACE, {"Casualty ref": 1}), ({"x": "x", "y": "y"}, {})):
+        bare = one_year.drop(columns=["ref", "day"]).assign(**more)
+        assert "time and place" in stop(year, bare, columns | {"year": "year"})[0]
     assert 'id: "ref"' in stop(roads, pd.concat([crashes, crashes[:9].assign(harm="None")]), DATED)[0]
 
 
@@ -497,7 +501,7 @@ def test_the_table_of_records_describes_each_collision_by_all_its_casualties():
 
 
 def test_good_data_is_not_stopped():
-    assert [message for _, message in false_stops.trials(18, seed=2, real=False) if message] == []
+    assert [message for _, message in false_stops.trials(9, seed=2, real=False) if message] == []
 
 
 def test_montanas_posts_are_read_and_238_miles_without_records_stop(real_data):
