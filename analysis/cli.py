@@ -38,8 +38,8 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=_simulate)
     command = commands.add_parser("init", help="make an editable Quarto project")
     command.add_argument("folder", type=Path, metavar="DIR")
-    command.add_argument("--data", type=Path, metavar="PATH", help="a table or a Stage 2 folder")
-    command.add_argument("--crashes", type=Path, metavar="PATH", help="crash records to count onto the roads")
+    for option, summary in {"--data": "tables, or a Stage 2 folder", "--crashes": "crash records to count"}.items():
+        command.add_argument(option, type=Path, nargs="+", action="extend", default=[], metavar="PATH", help=summary)
     command.set_defaults(run=_init)
     command = commands.add_parser("upgrade", help="bring a project from an earlier release up to date")
     command.add_argument("folder", type=Path, nargs="?", default=Path(), metavar="DIR")
@@ -97,8 +97,10 @@ def _simulate(arguments: argparse.Namespace) -> None:
 def _init(arguments: argparse.Namespace) -> None:
     from analysis.project import init
 
+    kept = (arguments.folder / "analysis.yml").exists()
     open_questions = init(arguments.folder, arguments.data, arguments.crashes)
-    print(f"Made a project in {arguments.folder}. Check {arguments.folder / 'analysis.yml'}.")
+    settings = f"{'It keeps' if kept else 'Check'} {arguments.folder / 'analysis.yml'}."
+    print(f"Made a project in {arguments.folder}. {settings}")
     if open_questions:
         print("Fill in what the headers do not tell:", *open_questions, sep="\n  ")
     print("Then run `quarto render` in that folder.")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from analysis.diagnostics.dispersion import Dispersion, link_dispersion
 from analysis.diagnostics.ksi import KsiPrior, has_severity, ksi_and_other, ksi_prior
@@ -22,10 +23,41 @@ def empirical_bayes(observed: Array, predicted: Array, alpha: Array | float) -> 
     return {"weight": weight, "expected": expected, "sd": np.sqrt((1 - weight) * expected), "excess": excess}
 
 
+def drifting_sd(expected: Array, sd: Array, drift: float) -> Array:
+    """The SD of an estimate taken for a later period, by when the site's risk may have changed."""
+    return np.sqrt(sd**2 * (1 + drift) + drift * expected**2)
+
+
+def last_rows(frame: Frame) -> Array:
+    """The position of each link's latest row."""
+    return np.concatenate((frame.link_starts[1:], [len(frame)])) - 1
+
+
 def kept_extent(frame: Frame) -> Array:
     """A mask of the frame's links whose length held steady."""
     longest, shortest = (end.reduceat(frame["log_km"], frame.link_starts) for end in (np.maximum, np.minimum))
     return longest - shortest <= _CHANGED_LENGTH
+
+
+def since_works(frame: Frame, works: pd.Series) -> tuple[Frame, Array]:
+    """The rows by which links are judged: for a treated link, those since its works.
+
+    Also the treated links that have none. They keep their rows, which describe a road that has gone.
+    """
+    if works.empty or "year" not in frame:
+        return frame, works.index.to_numpy()
+    after = np.full(frame.link_count, -1, np.int16)
+    after[works.index] = works
+    last_year = frame["year"][last_rows(frame)]
+    unjudged = frame.links[last_year <= after[frame.links]]
+    after[unjudged] = -1
+    rows = np.flatnonzero(frame["year"] > after[frame["link"]])
+    return frame.take(rows).assign(source_row=rows.astype(np.int32)), unjudged
+
+
+def source_rows(frame: Frame) -> Array | slice:
+    """Where the rows of a frame from `since_works` lie in the network's."""
+    return frame.columns.get("source_row", slice(None))
 
 
 def link_totals(model: Model, frame: Frame) -> Frame:
@@ -40,7 +72,7 @@ def link_totals(model: Model, frame: Frame) -> Frame:
         return np.array([rows["collisions"], block.mean, years, km_years, traffic, block.mean**2, squared, squared**2])
 
     observed, predicted, years, km_years, traffic, mean_squares, squares, fourths = model.by_link(frame, values)
-    last = np.concatenate((frame.link_starts[1:], [len(frame)])) - 1
+    last = last_rows(frame)
     columns = {name: frame[name][last] for name in ("link", "road_class", "speed_limit") if name in frame}
     columns |= {"collisions": observed.astype(np.int32), "log_predicted": np.log(predicted)}
     columns |= {"log_km": np.log(km_years / years).round(12), "log_aadt": np.log(traffic / km_years)}
@@ -67,17 +99,18 @@ class Measure:
     def expected(self) -> Array:
         return self.predicted + self.excess
 
+    def take(self, links: Array) -> "Measure":
+        return Measure(*(values[links] for values in vars(self).values()))
+
     def plus(self, other: "Measure", own_weight: float = 1, other_weight: float = 1) -> "Measure":
         """A weighted sum. The SDs add, since a link that is worse than we think in one is so in the other."""
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         observed, predicted, excess, sd = (own_weight * ours + other_weight * theirs for ours, theirs in pairs)
         return Measure(observed, predicted, excess, np.abs(sd))
 
-    def order(self, most: int | None = None) -> Array:
+    def order(self) -> Array:
         """Positions by falling excess, then prediction. Rounding first keeps like links in the order of their ids."""
-        excess = self.excess.round(9)
-        rivals = np.flatnonzero(excess >= np.sort(excess)[-min(most or len(excess), len(excess))])
-        return rivals[np.lexsort((-self.predicted[rivals].round(9), -excess[rivals]))][:most]
+        return np.lexsort((-self.predicted.round(9), -self.excess.round(9)))
 
 
 @dataclass(frozen=True)
@@ -96,19 +129,6 @@ class Estimates:
     @property
     def main(self) -> Measure:
         return self.measures[self.outcome]
-
-    @property
-    def columns(self) -> dict[str, Array]:
-        found = {"observed": self.main.observed, "predicted": self.main.predicted, "weight": self.weight}
-        return found | {
-            "expected": self.main.expected,
-            "sd": self.main.sd,
-            "excess": self.main.excess,
-            "alpha": self.alpha,
-        }
-
-    def order(self, most: int | None = None) -> Array:
-        return self.main.order(most)
 
     @classmethod
     def of(cls, model: Model, frame: Frame, costs: Costs | None = None, unjudged: Array | None = None) -> "Estimates":
@@ -142,5 +162,6 @@ def _weighed(observed: Array, predicted: Array, alpha: Array) -> Measure:
 
 def _ksi_measure(prior: KsiPrior, judged: Array) -> Measure:
     found = empirical_bayes(prior.ksi, prior.prior, prior.alpha)
-    sd = np.sqrt(found["sd"] ** 2 + found["weight"] ** 2 * prior.prior_variance)
+    doubt = np.maximum(prior.alpha, prior.least_alpha) * prior.prior
+    sd = np.sqrt(found["expected"] * doubt / (1 + doubt))
     return Measure(prior.ksi, prior.predicted, (found["expected"] - prior.predicted) * judged + 0.0, sd * judged)

@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from analysis import parallel
+from analysis import parallel, special
 from analysis.errors import InputError, Unavailable, nearest
 from analysis.frame import Array, Frame
 from analysis.models.design import INTERCEPT, Design, Local
@@ -24,6 +23,7 @@ from analysis.models.likelihoods import (
     boundary_score,
 )
 from analysis.models.means import FIXED_OFFSET, can_stand_alone, mean_design
+from analysis.models.rising import rising
 from analysis.models.solver import Evaluation, maximise
 
 
@@ -52,6 +52,8 @@ class Fits:
     def __init__(self, frame: Frame, mean: str | Design = FIXED_OFFSET) -> None:
         self.frame, self._asked = frame, mean
         self.design = (mean_design(frame, mean) if isinstance(mean, str) else mean).without_redundant(frame)
+        if isinstance(mean, str):
+            self.design = rising(self.design, frame)
         self._fits: dict[str, Fit] = {}
         self._by_class: ByClass | None = None
 
