@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from roadfiles import hindsight, limits
-from roadfiles.doubts import BLANK_ROW, NOT_ROADS, in_use, leave_out
+from roadfiles.doubts import BLANK_ROW, NOT_ROADS, Doubt, in_use, leave_out
 from roadfiles.errors import InputError
 from roadfiles.lines import Lines
 from roadfiles.settings import FileSettings, Names
@@ -61,14 +61,21 @@ def outcome(rows: pd.DataFrame, settings: FileSettings, name: str) -> Array:
     return ksi
 
 
-def repeated(rows: pd.DataFrame, name: str) -> Array:
+def duplicates(rows: pd.DataFrame) -> Doubt:
+    remedy = "Each must appear once. If several columns of a table make the id, list them under 'link'."
+    if "year" in rows:
+        return Doubt(_repeated(rows), "a duplicate link-year", f"{remedy} Add up a year's months first.")
+    return Doubt(_repeated(rows), "a duplicate link", f"{remedy} Map any year column under 'year'.")
+
+
+def _repeated(rows: pd.DataFrame) -> Array:
     """A mask of the rows in use that share their link and year. Blank years may differ."""
     judged, key = in_use(rows), rows["link"].to_numpy()
     if "year" in rows:
         year = rows["year"].to_numpy()
         judged &= year != UNKNOWN
         first, last = int(year.min(initial=9999, where=judged)), int(year.max(initial=0, where=judged))
-        limits.enforce(last - first + 1, limits.YEARS, f"{name}: years from {first} to {last}")
+        limits.enforce(last - first + 1, limits.YEARS, f"{rows['file'].iloc[0]}: years from {first} to {last}")
         links = int(key.max(initial=0)) + 1
         key = (year - first).astype(np.int32 if links * limits.YEARS < 2**31 else np.int64) * links + key
     keys = key if judged.all() else key[judged]

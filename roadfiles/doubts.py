@@ -31,7 +31,10 @@ class Doubt(NamedTuple):
 
 def with_columns(rows: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
     """As `assign`, which would copy each new column."""
-    return pd.DataFrame(dict(rows.items()) | columns, copy=False)
+    rows = rows.copy(deep=False)
+    for name, column in columns.items():
+        rows[name] = pd.Series(column, rows.index, copy=False)
+    return rows
 
 
 def in_use(rows: pd.DataFrame) -> Array:
@@ -56,7 +59,10 @@ def row_names(rows: pd.DataFrame) -> pd.Series:
 
 def paste(key: str, values: Iterable[str]) -> str:
     """A line for the settings file, to end a sentence of a message."""
-    quoted = [value if re.fullmatch(r"-?\w([\w ./]*\w)?", value) else json.dumps(value) for value in values]
+    quoted = [
+        value if re.fullmatch(r"-?\w([\w ./]*\w)?", value) else json.dumps(value, ensure_ascii=False)
+        for value in values
+    ]
     return f"\n    {key}: [{', '.join(quoted)}]\n"
 
 

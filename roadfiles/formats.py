@@ -7,6 +7,7 @@ import io
 import json
 import re
 import shutil
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -162,7 +163,7 @@ class Parquet(Table):
             yield from (batch[0] for batch in file.iter_batches(_BATCH_ROWS, columns=[header], use_threads=False))
 
     def columns(self, positions: list[int], counts: Collection[int] = ()) -> list[Chunks]:
-        """Decimals seldom repeat. Everything else is held as codes."""
+        # Decimals seldom repeat. Everything else takes less room as codes.
         return [
             [batch if pa.types.is_floating(batch.type) else encoded(batch) for batch in self.batches(self.headers[at])]
             for at in positions
@@ -197,7 +198,12 @@ class Layer(Table):
 
         self.name = path.name
         limits.enforce(_unpacked_bytes(path), limits.GIS_BYTES, f"{self.name}: unpacked bytes")
-        with reading(self.name, (RuntimeError, UnicodeError)), TemporaryDirectory() as scratch:
+        with (
+            reading(self.name, (RuntimeError, UnicodeError)),
+            TemporaryDirectory() as scratch,
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "Measured")  # a route layer's measures are not needed
             if path.suffix.lower() == ".gpkg" and len(parts := parts_of(path)) > 1:
                 # GDAL would fold the -wal into the file, and inputs are never written to.
                 path, *_ = [Path(shutil.copyfile(part, Path(scratch, part.name))) for part in parts]

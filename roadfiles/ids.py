@@ -52,7 +52,8 @@ def same_starts(route: pd.Series, start: Array, year: Array, unit: str) -> Array
     rows = rows.sort_values(["route", "start"])
     rows["place"] = (rows["start"].diff().gt(reach) | rows["route"].diff().ne(0)).cumsum()
     # Two starts in one year are two links, however near.
-    is_crowded = rows.duplicated(["place", "year"]).groupby(rows["place"]).transform("any")
+    is_second = rows.duplicated(["place", "year"]) & ~rows.duplicated(["place", "year", "start"])
+    is_crowded = is_second.groupby(rows["place"]).transform("any")
     latest = rows[~is_crowded].sort_values("year").groupby("place")["start"].transform("last")
     agreed = start.copy()
     agreed[latest.index] = latest

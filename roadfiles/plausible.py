@@ -34,7 +34,7 @@ class Reading(NamedTuple):
     def sample(self, parsed: Array) -> Array:
         """Some of the finite values of the rows in use."""
         step = len(parsed) // SAMPLE_ROWS | 1
-        some = parsed[::step][in_use(self.rows[::step])]
+        some = parsed[::step][in_use(self.rows)[::step]]
         return some[np.isfinite(some)]
 
 
@@ -139,7 +139,9 @@ def unlike_lines(rows: pd.DataFrame, lines: Lines, unit: str) -> Iterator[Doubt]
     some = rows.take(drawn[:: len(drawn) // 2000 + 1])
     ratio = (some["km"] / lines.km(some["line"].to_numpy())).dropna()
     low, middle, high = ratio.quantile([0.25, 0.5, 0.75])
-    if len(ratio) < 5 or high > 1.25 * low or 0.75 < middle < 1.33:
+    is_far_out = high < 1.25 * low and not 0.75 < middle < 1.33
+    is_stretched = high < 1.02 * low and middle > 1.1  # as lengths measured on a web map are
+    if len(ratio) < 5 or not (is_far_out or is_stretched):
         return
     fitting = [other for other, km in KM_PER_UNIT.items() if 0.97 < middle * km / KM_PER_UNIT[unit] < 1.15]
     remedy = "To take the lengths from the lines, remove 'length' from 'columns'."
@@ -160,8 +162,8 @@ def _by_year(column: Reading, parsed: Array) -> pd.Series:
     if "year" not in column.rows:
         return pd.Series([], dtype=float)
     step = len(parsed) // SAMPLE_ROWS | 1
-    rows = column.rows[::step]
-    return pd.Series(parsed[::step], rows["year"].to_numpy())[in_use(rows)]
+    used = in_use(column.rows)[::step]
+    return pd.Series(parsed[::step][used], column.rows["year"].to_numpy()[::step][used])
 
 
 def odd_year(column: Reading, parsed: Array) -> Iterator[Doubt]:

@@ -12,9 +12,9 @@ from roadfiles.cells import read_cells
 from roadfiles.doubts import BLANK_ROW, Doubt, in_use, leave_out, refuse, with_columns
 from roadfiles.errors import InputError
 from roadfiles.formats import naming, open_table
-from roadfiles.roads import read_tables
-from roadfiles.roles import NUMERIC, parse_roles
-from roadfiles.settings import KM_PER_UNIT, STRATA, FileSettings, Names, name_of, stage2_folder
+from roadfiles.roads import LINE_LENGTH, line_lengths, read_tables
+from roadfiles.roles import parse_roles, read_roles
+from roadfiles.settings import STRATA, FileSettings, Names, name_of, stage2_folder
 from roadfiles.stage2 import read_stage2
 from roadfiles.text import COVARIATE
 
@@ -47,16 +47,13 @@ def read_new_rows(
             f"{table.name} has no column '{headers['year']}'. Give a row for each link and year to predict."
         )
     required = {"aadt", *needed} | ({"years"} & settings.columns.keys())
-    required |= set() if table.lines and table.lines.crs else {"length"}
+    required |= set() if table.lines else {"length"}
     headers = {role: header for role, header in headers.items() if role in required or table.has(header)}
     where = {name: kept for name, kept in settings.where.items() if table.has(name) and name != headers.get("year")}
-    numeric = [*NUMERIC, *(COVARIATE + name for name in settings.predictors if name not in settings.categories)]
-    texts = [header for role, header in headers.items() if role not in numeric]
-    numbers = [header for role, header in headers.items() if role in numeric]
-    cells, rows = read_cells([table], settings, [*texts, *where], numbers, [headers["aadt"]])
-    if table.lines and "length" not in headers:
-        headers["length"] = "length of the line"
-        cells[headers["length"]] = table.lines.km(np.arange(len(rows))) / KM_PER_UNIT[str(settings.length_unit)]
+    cells, rows = read_roles([table], headers, where, settings)
+    if "length" not in headers:
+        headers["length"] = LINE_LENGTH
+        cells[LINE_LENGTH] = line_lengths(table.lines, np.arange(len(rows)), settings)
     if isinstance(data, pd.DataFrame):
         own = data
     else:

@@ -27,7 +27,7 @@ from roadfiles.formats import Table, naming, open_table
 from roadfiles.hindsight import refuse_outcomes
 from roadfiles.ids import natural_ranks, same_starts
 from roadfiles.lines import NO_LINE, Lines
-from roadfiles.roles import NUMERIC, own_headers, parse_roles
+from roadfiles.roles import own_headers, parse_roles, read_roles
 from roadfiles.settings import COUNT_ROLES, KM_PER_UNIT, ROLES, STRATA, FileSettings, Names, listed, name_of
 from roadfiles.text import Array, distinct, joined, spelling_key, stacked, words
 from roadfiles.totals import find_totals, leave_out_notes
@@ -35,7 +35,7 @@ from roadfiles.totals import find_totals, leave_out_notes
 MONTH = r"((crash|collision|accident|calendar|year) )?(month|quarter|qtr)( (no|num|number|name|of year))?"
 POSITION = ("route", "from", "to")
 _UNIT_WORDS = {"km": "kms?|kilomet(re|er)s?", "mi": "mi|miles?", "m": "m|met(re|er)s?", "ft": "ft|feet|foot"}
-_GIVEN_YEAR, _LINE_LENGTH = "year in the settings", "length of the line"  # columns that no file has
+_GIVEN_YEAR, LINE_LENGTH = "year in the settings", "length of the line"  # columns that no file has
 
 
 def read_tables(data: Names | pd.DataFrame, settings: FileSettings) -> Roads:
@@ -123,37 +123,20 @@ def _parsed(
     """The links, the rows, their lines, and whether the table calls itself simulated."""
     cells, rows, entry = _long_table(tables, columns, settings)
     headers = {role: name_of(names) for role, names in columns.items()}
-    measures = [headers[role] for role in ("collisions", "aadt", "length") if role in headers]
-    rows = leave_out_notes(cells.drop(columns=_GIVEN_YEAR, errors="ignore"), rows, measures, headers.get("year"))
+    rows = leave_out_notes(cells.drop(columns=_GIVEN_YEAR, errors="ignore"), rows, headers)
     if _GIVEN_YEAR in cells:
         headers["year"] = _GIVEN_YEAR
-    if "route" in headers:
-        parts = [values.names(cells[header], settings.missing) for header in listed(columns["route"])]
-        route = joined(parts).rename(headers["route"])
-    id_headers = listed(columns.get("link", ()))
-    if id_headers:
-        ids = joined([cells[header] for header in id_headers])
-    elif "from" in headers:
-        id_headers = [*listed(columns["route"]), headers["from"]]
-        ids = _ids_from_positions(cells, rows, route, headers, settings)
-    links, rows = _links(rows, ids if id_headers else None, entry, "year" in headers, settings)
+    if len(parts := listed(columns.get("route", ()))) > 1:
+        cells[headers["route"]] = joined([values.names(cells[part], settings.missing) for part in parts])
+    ids, id_headers = _ids(cells, listed(columns.get("link", ())), headers, settings)
     identifiers = [*id_headers, *listed(headers.get("year", ()))]
-    if "route" in headers and headers["route"] not in cells:
-        cells = with_columns(cells, {headers["route"]: route})
-
+    links, rows = _links(rows, ids, entry, "year" in headers, settings)
     lines, rows = _lines(tables, links, rows, entry, settings)
     if "length" not in headers:
-        headers["length"] = _LINE_LENGTH
-        cells = with_columns(cells, {_LINE_LENGTH: _line_lengths(rows, lines, settings)})
-    kept = values.selected(cells, settings.where, settings, name_of_all(tables), headers.get("year"))
-    if "collisions" in headers:
-        totals, doubtful = find_totals(cells, rows, headers, identifiers, settings.missing)
-        rows = leave_out(rows, totals, TOTALS)
-        remedy = "If it is a total, delete the row or leave it out with 'where'."
-        doubt = Doubt(doubtful & kept, "what looks like a total of other rows", remedy, "no total")
-        refuse(rows, cells[[*identifiers, headers["collisions"]]], [doubt], settings)
-    rows = leave_out(rows, ~kept, NOT_SELECTED)
-    if not id_headers and settings.years_per_row == 1 and "years" not in headers:
+        headers["length"] = LINE_LENGTH
+        cells[LINE_LENGTH] = line_lengths(lines, rows["line"].to_numpy(), settings)
+    rows = _chosen_roads(cells, rows, headers, identifiers, settings)
+    if ids is None and settings.years_per_row == 1 and "years" not in headers:
         _refuse_months(tables[0], cells[headers["year"]][in_use(rows)] if "year" in headers else None, settings)
 
     rows = with_columns(rows, {"years": np.broadcast_to(settings.years_per_row or 1.0, len(rows))})
@@ -163,24 +146,32 @@ def _parsed(
     if lines and lines.crs and "length" in columns:
         doubts = plausible.unlike_lines(rows, lines, str(settings.length_unit))
         refuse(rows, cells[[*identifiers, headers["length"]]], doubts, settings)
-    if id_headers:
-        refuse_duplicates(rows, cells[[*identifiers[1:], identifiers[0]]], settings)
+    if ids is not None:
+        refuse(rows, cells[[*identifiers, identifiers[0]]], [account.duplicates(rows)], settings)
     simulated = "simulated" in cells and values.among(cells["simulated"], ["true", "yes", "1"])[in_use(rows)].all()
     return links, rows, lines, bool(simulated)
+
+
+def _chosen_roads(
+    cells: pd.DataFrame, rows: pd.DataFrame, headers: dict[str, str], identifiers: list[str], settings: FileSettings
+) -> pd.DataFrame:
+    """The rows with totals left out, and then those that `where` rejects."""
+    kept = values.selected(cells, settings.where, settings, ", ".join(rows["file"].cat.categories), headers.get("year"))
+    if "collisions" in headers:
+        totals, doubtful = find_totals(cells, rows, headers, identifiers, settings.missing)
+        rows = leave_out(rows, totals, TOTALS)
+        remedy = "If it is a total, delete the row or leave it out with 'where'."
+        doubt = Doubt(doubtful & kept, "what looks like a total of other rows", remedy, "no total")
+        refuse(rows, cells[[*identifiers, headers["collisions"]]], [doubt], settings)
+    return leave_out(rows, ~kept, NOT_SELECTED)
 
 
 def _long_table(
     tables: list[Table], columns: dict[str, Names], settings: FileSettings
 ) -> tuple[pd.DataFrame, pd.DataFrame, Array]:
     """The cells, their rows, and where each row lies in the files. A wide table's rows come once for each year."""
-
-    def mapped(*roles: str) -> list[str]:
-        return [header for role in roles for header in listed(columns.get(role, ()))]
-
-    texts = [*mapped("link", "route", "year", *STRATA), *settings.where, *settings.labels, *settings.categories]
-    texts += ["simulated"] if all(table.has("simulated") for table in tables) else []
-    numbers = [*mapped(*NUMERIC), *(name for name in settings.covariates if name not in settings.categories)]
-    cells, rows = read_cells(tables, settings, texts, numbers, mapped("aadt", *COUNT_ROLES), mapped(*COUNT_ROLES))
+    also = [*settings.where, *(["simulated"] if all(table.has("simulated") for table in tables) else [])]
+    cells, rows = read_roles(tables, {**columns, **own_headers(settings)}, also, settings)
     if not len(rows):
         raise InputError(f"{name_of_all(tables)} has a header but no rows.")
     entry = np.arange(len(rows), dtype=np.int32)
@@ -197,15 +188,21 @@ def _long_table(
     return cells.take(entry).reset_index(drop=True).assign(**by_year), rows.take(entry).reset_index(drop=True), entry
 
 
-def _ids_from_positions(
-    cells: pd.DataFrame, rows: pd.DataFrame, route: pd.Series, headers: dict[str, str], settings: FileSettings
-) -> pd.Series:
-    unit = str(settings.length_unit)
+def _ids(
+    cells: pd.DataFrame, parts: list[str], headers: dict[str, str], settings: FileSettings
+) -> tuple[pd.Series | None, list[str]]:
+    """Each row's id, from the `parts` of `link` or else from its route and start, and the headers that make it."""
+    if parts:
+        return joined([cells[part] for part in parts]), parts
+    if "from" not in headers:
+        return None, []
+    unit, route = str(settings.length_unit), values.names(cells[headers["route"]], settings.missing)
     start = values.positions(cells[headers["from"]], unit, settings.missing)  # so that 0.10 and 0.1 are one place
     start = np.where(np.isfinite(start) & route.notna(), start, np.nan)
     if "year" in headers:
         start = same_starts(route, start, values.years(cells[headers["year"]], settings.missing), unit)
-    return joined([route, pd.Series(start, name=headers["from"])]).mask(np.isnan(start))
+    ids = joined([route, pd.Series(start, name=headers["from"])]).mask(np.isnan(start))
+    return ids, [headers["route"], headers["from"]]
 
 
 def _links(
@@ -224,16 +221,6 @@ def _links(
         names = pd.concat([names[:-1], row_names(rows.take(places))], ignore_index=True)
     ranks, _ = natural_ranks(pa.chunked_array(pa.array(names)).combine_chunks())
     return pd.DataFrame({"id": names, "id_rank": ranks}), with_columns(rows, {"link": link})
-
-
-def refuse_duplicates(rows: pd.DataFrame, shown: pd.DataFrame, settings: FileSettings) -> None:
-    remedy = "Each must appear once. If several columns make the id, list them under 'link'."
-    wrong = account.repeated(rows, rows["file"].iloc[0])
-    if "year" in rows:
-        doubt = Doubt(wrong, "a duplicate link-year", f"{remedy} Add up a year's months first.")
-    else:
-        doubt = Doubt(wrong, "a duplicate link", f"{remedy} Map any year column under 'year'.")
-    refuse(rows, shown, [doubt], settings)
 
 
 def _refuse_months(table: Table, year: pd.Series | None, settings: FileSettings) -> None:
@@ -274,11 +261,11 @@ def _lines(
     return lines, with_columns(rows, {"line": np.where(is_drawn[line], line, NO_LINE).astype(np.int32)})
 
 
-def _line_lengths(rows: pd.DataFrame, lines: Lines | None, settings: FileSettings) -> Array:
+def line_lengths(lines: Lines | None, line: Array, settings: FileSettings) -> Array:
     if lines is None or not lines.crs:
         raise InputError(
             "Lengths cannot be taken from lines whose file does not state its coordinate system (a shapefile's .prj). "
             "Save it with one, or map 'length' under 'columns'."
         )
-    line, wanted = pd.factorize(rows["line"].to_numpy())
+    line, wanted = pd.factorize(line)
     return (lines.km(wanted) / KM_PER_UNIT[str(settings.length_unit)])[line]

@@ -1,6 +1,6 @@
 """What a column can hold. Tables, Stage 2 folders and rows to predict for are all parsed by this one table of roles."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from roadfiles import limits, plausible, values
+from roadfiles.cells import read_cells
 from roadfiles.doubts import Doubt, in_use, refuse, with_columns
-from roadfiles.formats import MERGED
+from roadfiles.formats import MERGED, Table
 from roadfiles.plausible import Reading, if_code
-from roadfiles.settings import COUNT_ROLES, KM_PER_UNIT, STRATA, FileSettings
+from roadfiles.settings import COUNT_ROLES, KM_PER_UNIT, STRATA, FileSettings, Names, listed
 from roadfiles.text import BLANK, COVARIATE, FLAGS, LABEL, Array, categorical, distinct, tidy, value_key
 from roadfiles.values import NOT_A_YEAR, UNKNOWN
 
-NUMERIC = (*COUNT_ROLES, "aadt", "length", "years", "speed_limit", "from", "to")
+_NUMERIC = (*COUNT_ROLES, "aadt", "length", "years", "speed_limit", "from", "to")
 _LONGEST_KM = 2000
 
 Check = Callable[[Reading, Any], Iterator[Doubt]]
@@ -52,19 +53,14 @@ def _label(column: Reading) -> pd.Categorical:
     return categorical(*distinct(column.cells))
 
 
-def _adjusted_counts(column: Reading) -> Array:
-    """Numbers of collisions, UNKNOWN where blank. They are integers unless some are fractional."""
-    codes, text = distinct(column.cells)
-    cells = text.astype("category")
-    counts = values.numbers(cells, column.settings.missing)
-    if column.settings.blank_counts == "zero":
-        counts = np.where(np.isnan(values.numbers(cells)), 0, counts)
-    counts = np.where((counts >= 0) & (counts <= limits.COUNT), counts, UNKNOWN)
-    return (counts if (counts % 1).any() else counts.astype(np.int32))[codes]
-
-
 def _counts(column: Reading) -> Array:
-    return _adjusted_counts(column).astype(np.int32, copy=False)
+    """Numbers of collisions, UNKNOWN where blank. They are integers unless some rows in use have fractions."""
+    counts = _numbers(column)
+    if column.settings.blank_counts == "zero":
+        counts = np.where(np.isnan(values.numbers(column.cells)), 0, counts)
+    counts = np.where((counts >= 0) & (counts <= limits.COUNT), counts, UNKNOWN)
+    whole = counts.astype(np.int32)
+    return counts if (in_use(column.rows) & (whole != counts)).any() else whole
 
 
 def _speeds(column: Reading) -> Array:
@@ -110,10 +106,9 @@ def _not_counts(column: Reading, parsed: Array) -> Iterator[Doubt]:
     yield Doubt(vast, f"a count over the limit of {limits.COUNT:,}", if_code(column, vast))
 
 
-def _fractions(column: Reading, parsed: Array) -> Iterator[Doubt]:
-    codes, text = distinct(column.cells)
-    counts = values.numbers(text.astype("category"), column.settings.missing)
-    yield Doubt((counts > np.floor(counts))[codes], "a fractional count", "Give each row's own total, not an average.")
+def _fractions(column: Reading, counts: Array) -> Iterator[Doubt]:
+    if counts.dtype == float:
+        yield Doubt(counts % 1 > 0, "a fractional count", "Give each row's own total, not an average.")
 
 
 def _not_years(column: Reading, year: Array) -> Iterator[Doubt]:
@@ -172,13 +167,27 @@ ROLES = {
     ),
     "collisions": Role(_counts, [_not_counts, _fractions], [*_OF_COUNTS, plausible.year_of_zeros]),
     "fatal": Role(_counts, [_not_counts, _fractions], _OF_COUNTS),
-    "serious": Role(_adjusted_counts, [_not_counts], _OF_COUNTS),
+    "serious": Role(_counts, [_not_counts], _OF_COUNTS),
     "speed_limit": Role(_speeds, [], [plausible.codes, plausible.too_fast]),
     **{role: _FLAG if role.startswith("is_") else _CATEGORY for role in STRATA},
     "route": Role(_route),
     "from": _POSITION,
     "to": _POSITION,
 }
+
+
+def read_roles(
+    tables: Sequence[Table], headers: Mapping[str, Names], also: Iterable[str], settings: FileSettings
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The cells of these roles, covariates and labels, with some further columns as text, and their rows."""
+
+    def of(roles: Iterable[str]) -> list[str]:
+        return [header for role in roles for header in listed(headers.get(role, ()))]
+
+    numeric = [*_NUMERIC, *(COVARIATE + name for name in settings.predictors if name not in settings.categories)]
+    # A footnote's text is listed from the first column read.
+    texts = of(sorted((role for role in headers if role not in numeric), key=lambda role: role != "link"))
+    return read_cells(tables, settings, [*texts, *also], of(numeric), of(["aadt", *COUNT_ROLES]), of(COUNT_ROLES))
 
 
 def parse_roles(
@@ -194,12 +203,13 @@ def parse_roles(
     Messages quote the `identifiers`. Rows that are no network, as those to predict for, raise no doubts.
     """
     for name in [*(role for role in ROLES if role in headers), *(name for name in headers if ":" in name)]:
-        column = Reading(cells[headers[name]].rename(headers[name]), rows, settings)
+        column = Reading(cells[headers[name]], rows, settings)
         role = ROLES.get(name) or _own_role(name, column, is_network)
         parsed = role.parse(column)
         checks = [*role.faults, *(role.doubts if is_network else ())]
-        shown = cells[[*(header for header in identifiers if header != headers[name]), headers[name]]]
-        refuse(rows, shown, chain.from_iterable(check(column, parsed) for check in checks), settings)
+        for doubt in chain.from_iterable(check(column, parsed) for check in checks):
+            if doubt.wrong.any():
+                refuse(rows, cells[[*identifiers, headers[name]]], [doubt], settings)
         rows = with_columns(rows, {"km" if name == "length" else name: parsed})
     if "fatal" in rows and "serious" in rows:
         names = [headers[role] for role in ("collisions", "fatal", "serious")]

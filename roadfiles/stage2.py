@@ -22,7 +22,7 @@ from roadfiles.formats import Parquet
 from roadfiles.hindsight import refuse_outcomes
 from roadfiles.ids import natural_ranks
 from roadfiles.lines import NO_LINE
-from roadfiles.roles import NUMERIC, parse_roles
+from roadfiles.roles import parse_roles, read_roles
 from roadfiles.settings import COLLISIONS, FEATURES, LINKS, STAGE2, STRATA, TRAFFIC, FileSettings
 from roadfiles.text import BLANK, COVARIATE, LABEL, Array, as_text, is_text
 from roadfiles.values import UNKNOWN
@@ -72,7 +72,7 @@ def read_stage2(folder: Path, settings: FileSettings) -> Roads:
         rows = leave_out(rows, ~in_use(links)[link], NOT_SELECTED)
     links = links.drop(columns=["file", "row", "reason"])
     _, (rows, strays) = parallel.together(
-        lambda: _refuse_duplicates(files[TRAFFIC], rows, settings),
+        lambda: _refuse(files[TRAFFIC], rows, account.duplicates(rows), settings),
         lambda: _with_counts(rows, counts, len(links), files[COLLISIONS], settings),
     )
     rows = account.leave_out_unusable(links, rows, settings, folder.name)
@@ -104,12 +104,9 @@ def _parsed(files: dict[Path, Parquet], path: Path, roles: list[str], settings: 
         if not file.has("route") and file.has("road_number"):
             headers["route"] = "road_number"
     where = {name: kept for name, kept in settings.where.items() if _home(name, files) == path}
-    numeric = [*NUMERIC, *(COVARIATE + name for name in settings.covariates if name not in settings.categories)]
-    texts = [header for role, header in headers.items() if role not in numeric]
-    numbers = [header for role, header in headers.items() if role in numeric]
-    if not (texts or numbers or where):
+    if not (headers or where):
         return origins([file], [file.rows])
-    cells, rows = read_cells([file], settings, [*texts, *where], numbers, [COLUMNS["aadt"]])
+    cells, rows = read_roles([file], headers, where, settings)
     if where:
         rows = leave_out(rows, ~values.selected(cells, where, settings, file.name, headers.get("year")), NOT_SELECTED)
     return parse_roles(cells, rows, headers, settings, ["year"] if "year" in headers else [])
@@ -125,11 +122,6 @@ def _refuse(file: Parquet, rows: pd.DataFrame, doubt: Doubt, settings: FileSetti
     if doubt.wrong.any():
         cells, _ = read_cells([file], settings, ["year", _ID] if "year" in rows else [_ID])
         refuse(rows, cells, [doubt], settings)
-
-
-def _refuse_duplicates(file: Parquet, rows: pd.DataFrame, settings: FileSettings) -> None:
-    problem = "a duplicate link-year" if "year" in rows else "a duplicate link"
-    _refuse(file, rows, Doubt(account.repeated(rows, file.name), problem, "Each must appear once."), settings)
 
 
 def _links(files: dict[Path, Parquet], keys: pa.Array, settings: FileSettings) -> pd.DataFrame:
@@ -173,7 +165,7 @@ def _with_features(
         return links
     link = _locate(file, keys, settings)
     joined = leave_out(with_columns(origins([file], [file.rows]), {"link": link}), link == _NO_LINK, "no link")
-    _refuse_duplicates(file, joined, settings)
+    _refuse(file, joined, account.duplicates(joined), settings)
     row_of = np.full(len(links) + 1, -1, np.int32)  # the extra place is _NO_LINK's
     row_of[link] = np.arange(len(link))
     if selects:
@@ -254,7 +246,7 @@ def _counts(files: dict[Path, Parquet], keys: pa.Array, settings: FileSettings) 
     counts = _parsed(files, COLLISIONS, ["year", "collisions", *severity], settings)
     counts = with_columns(counts, {"link": _locate(file, keys, settings)})
     counts = leave_out(counts, (counts["link"] == _NO_LINK).to_numpy() | (counts["year"] == UNKNOWN), NO_ROW)
-    _refuse_duplicates(file, counts, settings)
+    _refuse(file, counts, account.duplicates(counts), settings)
     return counts
 
 

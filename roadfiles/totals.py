@@ -28,16 +28,16 @@ class _Figures(NamedTuple):
     incomplete: Array  # it lacks something that roads have
 
 
-def leave_out_notes(cells: pd.DataFrame, rows: pd.DataFrame, measures: Sequence[str], year: str | None) -> pd.DataFrame:
+def leave_out_notes(cells: pd.DataFrame, rows: pd.DataFrame, headers: dict[str, str]) -> pd.DataFrame:
     """A row with no figure in it is a note if it has one cell, or words where figures belong."""
     worded, bare = np.zeros(len(cells), bool), np.ones(len(cells), bool)
-    for name in measures:
+    for name in [headers[role] for role in ("collisions", "aadt", "length") if role in headers]:
         if not bare.any():
             return rows
         figures = values.numbers(cells[name])
         bare &= ~np.isfinite(figures)
         worded |= np.isinf(figures)
-    if year:
+    if year := headers.get("year"):
         worded |= (values.years(cells[year]) < 0) & cells[year].notna().to_numpy()
     entries = filled(cells)
     return leave_out(leave_out(rows, entries == 0, BLANK_ROW), bare & (worded | (entries == 1)), NOTE)

@@ -545,6 +545,8 @@ def test_mileposts_rounded_differently_each_year_are_one_link_and_near_ones_in_o
     for year, places in ((2012, 2), (2013, 3)):
         rows.loc[rows.year == year, ["from", "to"]] = rows[["from", "to"]].round(places)
     assert read(saved(rows)).account.links == 120
+    both_ways = pd.concat([rows.assign(way="N"), rows.assign(way="S")])
+    assert read(both_ways, where={"way": "N"}).account.links == 120
     short = networks.placed(PLAIN.assign(length=PLAIN.length.mask(PLAIN.link == 7, 0.001))).drop(columns="link")
     assert read(short).account.links == 120
 
@@ -572,7 +574,9 @@ def test_a_length_unit_that_the_lines_contradict_stops_the_run():
     with pytest.raises(InputError, match=r"1\.61 times those of the lines") as error:
         read(drawn(), length_unit="mi")
     assert read(drawn(), **pasted(error, "length_unit")).account.rows == 120
-    assert read(drawn().assign(length=ROADS.length * 1.15)).account.rows == 120
+    with pytest.raises(InputError, match="remove 'length'"):
+        read(drawn().assign(length=ROADS.length * 1.2))
+    assert read(drawn().assign(length=ROADS.length * np.linspace(1, 1.4, 120))).account.rows == 120
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
