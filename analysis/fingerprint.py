@@ -27,7 +27,11 @@ def digest(paths: Iterable[Path]) -> str:
 
 # Taken at import, so that code edited during a run is not credited with that run's results.
 _SOURCES = [
-    *(path for folder in ("", "models", "diagnostics") for path in sorted((files.PACKAGE / folder).glob("*.py"))),
+    *(
+        path
+        for folder in ("", "models", "diagnostics", "study")
+        for path in sorted((files.PACKAGE / folder).glob("*.py"))
+    ),
     *sorted(Path(roadfiles.__file__).parent.glob("*.py")),
 ]
 CODE = digest([*_SOURCES, files.PUBLISHED])

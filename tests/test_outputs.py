@@ -223,7 +223,7 @@ def test_ids_that_a_spreadsheet_would_run_are_inert_in_csv_and_exact_in_parquet(
 
 def test_long_work_shows_progress(capsys, monkeypatch):
     project()
-    monkeypatch.setattr("analysis.study._QUIET_SECONDS", 0)
+    monkeypatch.setattr("analysis.study.steps._QUIET_SECONDS", 0)
     assert main(["model-checks"]) == 0
     assert "Scoring every family on held-out links" in capsys.readouterr().err
 

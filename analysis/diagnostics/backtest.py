@@ -235,7 +235,7 @@ def _window_records(
     """For each row or link, its earlier record, and its later one with weights that make it a year's."""
     trust = np.zeros(frame.link_count)
     trust[estimates.totals["link"]] = 1 - estimates.weight
-    if segments.per_row:
+    if per_row:
         before = Record(frame["collisions"], predicted, trust[frame["link"]] * is_earlier)
         a_year = (frame["year"] >= later[0]) / np.exp(frame["log_years"]) / len(later)
         since = Record(frame["collisions"], predicted, a_year)
