@@ -19,8 +19,12 @@ from benchmarks.inputs import NATIONAL_ROWS, VARIANTS, network, new_rows, record
 from benchmarks.measure import CRASHFREQ, PYTHON, Measured, measure, median_of, print_header, print_row
 
 HERE = Path(__file__).parent
-PAGES = ["index", "crash-frequency-models", *ANALYSES]
+PAGES = ["index", "crash-frequency-models", *ANALYSES, "sites"]
 _TRIVIAL_BOOK = "project: {type: book}\nbook: {title: Trivial, chapters: [index.qmd]}\nexecute: {daemon: false}\n"
+_FEATURES = {
+    "records": ("reading and joining", "ranking by KSI and cost", "map", "sheets", "spots", "evaluation"),
+    "positions": ("windows", "`predict`"),
+}
 _TARGET_COLUMNS = ("Job", "Peer", "Peer s", "Peer GiB", "Ours s", "Ours GiB", "Ratio", "Target", "Met", "Answers")
 
 
@@ -117,7 +121,7 @@ class Bench:
             ours.answer = [pd.read_csv(self.work / "reports/supporting/zero_calibration.csv").alpha[1]]
             # The samples differ, so α can agree only to within its sampling error.
             self.compare(
-                f"`zero-calibration`, {name} | recipe", recipe, ours, target, within=4 * recipe.answer[1], gib=1.5
+                f"`zero-calibration`, {name} | recipe", recipe, ours, target, within=4 * recipe.answer[1], gib=2.2
             )
 
     def site(self, rows: int) -> None:
@@ -137,27 +141,30 @@ class Bench:
         self.compare(job, self.trivial_page(), slowest, 1 / 1.5)
 
     def features(self) -> None:
-        """Joins, windows, maps, predictions and the PDF, each by every route that reaches it."""
+        """Each feature by every route that reaches it."""
         columns = {}
         for rows in (15_000, NATIONAL_ROWS):
-            plain, joined = network(self.work, rows), records(self.work, rows)
+            placed, joined = network(self.work, rows, "positions"), records(self.work, rows)
+            cells = {}
+            for kind, settings in (("records", joined), ("positions", placed)):
+                seconds = measure(PYTHON, "-m", "benchmarks.features", kind, settings).answer
+                cells |= {f"API: {name}": f"{s:.1f}" for name, s in zip(_FEATURES[kind], seconds, strict=True)}
             runs = {
-                f"API: {name}": measure(PYTHON, "-m", "benchmarks.features", name, plain)
-                for name in ("windows", "map", "predict")
+                f"`{name}` from records": self.command(name, joined) for name in ("network-screening", "evaluation")
             }
-            runs["API: join"] = measure(PYTHON, "-m", "benchmarks.features", "join", joined)
-            runs["`zero-calibration` from records"] = self.command("zero-calibration", joined)
-            runs["`network-screening`, with windows and the GeoPackage"] = self.command("network-screening", plain)
-            new_rows(plain).to_csv(new := self.work / "new.csv", index=False)
-            runs["`predict`, a row for each link"] = measure(CRASHFREQ, "predict", new, cwd=self.work, config=plain)
+            new_rows(placed).to_csv(new := self.work / "new.csv", index=False)
+            runs["`predict`, a row for each link"] = measure(CRASHFREQ, "predict", new, cwd=self.work, config=placed)
             with tempfile.TemporaryDirectory() as kept:
                 where: dict[str, Any] = {"cwd": self.project(), "cache": Path(kept), "config": joined}
-                runs["The site from records, with its map"] = measure("quarto", "render", **where)
-                runs["Then its PDF"] = measure("quarto", "render", "--profile", "pdf", **where)
-            columns[f"{rows // 10:,} links"] = runs
+                runs["The site from records"] = measure("quarto", "render", **where)
+                for page in ("sites", "evaluation"):
+                    runs[f"Then `{page}.qmd` alone"] = measure("quarto", "render", f"{page}.qmd", **where)
+                runs["Then the PDF"] = measure("quarto", "render", "--profile", "pdf", **where)
+            cells |= {name: f"{run.seconds:.1f} ({run.gib:.1f})" for name, run in runs.items()}
+            columns[f"{rows // 10:,} links"] = cells
         print_header("Features: seconds (GiB)", "", *columns)
-        for name in runs:
-            print_row(name, *(f"{runs[name].seconds:.1f} ({runs[name].gib:.1f})" for runs in columns.values()))
+        for name in cells:
+            print_row(name, *(column[name] for column in columns.values()))
 
     def trivial_page(self) -> Measured:
         (book := self.work / "trivial").mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""One feature through the API, with the model already fitted. Usage: features.py FEATURE SETTINGS."""
+"""The seconds that each feature takes through the API. Usage: features.py records|positions SETTINGS."""
 
 import json
 import sys
@@ -9,14 +9,24 @@ from pathlib import Path
 from analysis import Study
 from benchmarks.inputs import new_rows
 
-feature, settings = sys.argv[1], Path(sys.argv[2])
+settings = Path(sys.argv[2])
 study = Study(settings)
-jobs: dict[str, Callable[[], object]] = {"join": study.account, "windows": study.windows, "map": study.map}
-if feature == "predict":
+
+
+def timed(job: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    job()
+    return time.perf_counter() - started
+
+
+if sys.argv[1] == "records":
+    # In one process and in this order, each step adds only its own work.
+    seconds = [timed(study.account)]
+    study.model()
+    steps = study.screening, study.map, lambda: (study.patterns(), study.around_sites()), study.spots, study.evaluation
+    seconds += map(timed, steps)
+else:
     rows = new_rows(settings)
-    jobs["predict"] = lambda: study.predict(rows)
-if feature != "join":
     study.screening()
-started = time.perf_counter()
-jobs[feature]()
-print(json.dumps({"seconds": time.perf_counter() - started}))
+    seconds = [timed(study.windows), timed(lambda: study.predict(rows))]
+print(json.dumps({"answer": seconds}))

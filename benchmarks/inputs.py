@@ -27,8 +27,17 @@ columns: {link: link_id, year: year, collisions: collision_count, aadt: estimate
 """
 _RECORD_SETTINGS = """data: roads.parquet
 length_unit: km
-columns: {link: link_id, aadt: aadt, length: link_length_km, road_class: road_classification}
-crashes: {data: crashes.csv, columns: {x: x, y: y}, crs: "%s"}
+columns: {link: link_id, year: year, aadt: estimated_aadt, length: link_length_km, road_class: road_classification}
+geometry: {data: lines.parquet, link: link_id}
+costs: {fatal: 2000000, serious: 250000, other: 25000}
+treated: schemes.csv
+crashes:
+  data: crashes.csv
+  columns: {id: id, year: year, x: x, y: y, severity: severity}
+  crs: "%s"
+  fatal: [Fatal]
+  serious: [Serious]
+  describe: [light, cyclist]
 """
 
 
@@ -42,6 +51,8 @@ def network(work: Path, rows: int, variant: str = "sparse") -> Path:
     if variant == "sparse":
         simulate(folder, rows / NATIONAL_ROWS, seed=7)  # not the seed that the solver was tuned on
         _as_published(folder / LINKS)
+    elif variant == "positions":
+        simulate(folder, rows / NATIONAL_ROWS, seed=7)
     elif variant == "csv":
         _as_csv(network(work, rows).parent, folder)
         text = _CSV_SETTINGS
@@ -61,21 +72,31 @@ def new_rows(settings: Path) -> pd.DataFrame:
 
 
 def records(work: Path, rows: int) -> Path:
-    """The settings of one year's links as GeoParquet, with a crash record near a line for every second link."""
+    """The settings of three years of a network's links, with a crash record for every second link, and schemes."""
     folder = work / f"records-{rows}"
-    if not (settings := folder / "analysis.yml").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        source, rng = network(work, rows).parent, np.random.default_rng(7)
-        links = geopandas.read_parquet(source / LINKS).drop(columns="road_number")
-        links = links.to_crs(links.estimate_utm_crs())
-        links["aadt"] = pd.read_parquet(source / TRAFFIC, columns=["estimated_aadt"])[: len(links)]
-        links.to_parquet(folder / "roads.parquet")
-        risk = links.aadt * links.link_length_km * rng.gamma(1, 1, len(links))
-        near = rng.choice(len(links), round(len(links) * 0.554), p=risk / risk.sum())
-        points = links.geometry.take(near).interpolate(rng.random(len(near)), normalized=True)
-        crashes = points.get_coordinates() + rng.normal(0, 5, (len(near), 2))
-        crashes.round(1).to_csv(folder / "crashes.csv", index=False)
-        settings.write_text(_RECORD_SETTINGS % links.crs.to_string())
+    if (settings := folder / "analysis.yml").exists():
+        return settings
+    folder.mkdir(parents=True, exist_ok=True)
+    source, rng = network(work, rows).parent, np.random.default_rng(7)
+    links = geopandas.read_parquet(source / LINKS)
+    links = links.to_crs(links.estimate_utm_crs())
+    links[["link_id", "geometry"]].to_parquet(folder / "lines.parquet")
+    traffic = pd.read_parquet(source / TRAFFIC, filters=[("year", "<", 2018)])
+    roads = traffic.merge(links[["link_id", "link_length_km", "road_classification"]])
+    roads.assign(simulated=True).to_parquet(folder / "roads.parquet")
+
+    risk = traffic.estimated_aadt[: len(links)] * links.link_length_km * rng.gamma(1, 1, len(links))
+    count = round(len(links) * 0.554)
+    near = rng.choice(len(links), count, p=risk / risk.sum())
+    points = links.geometry.take(near).interpolate(rng.random(count), normalized=True)
+    crashes = (points.get_coordinates() + rng.normal(0, 5, (count, 2))).round(1)
+    crashes["id"], crashes["year"] = np.arange(count), rng.integers(2015, 2018, count)
+    crashes["severity"] = rng.choice(["Fatal", "Serious", "Slight"], count, p=[0.02, 0.18, 0.8])
+    crashes["light"], crashes["cyclist"] = rng.choice(["Day", "Dark", "Dusk"], count), rng.choice(list("YNNN"), count)
+    crashes.to_csv(folder / "crashes.csv", index=False)
+    treated = links.link_id[risk.nlargest(3 * max(10, len(links) // 2000)).index[::3]]
+    pd.DataFrame({"link": treated, "year": 2016}).to_csv(folder / "schemes.csv", index=False)
+    settings.write_text(_RECORD_SETTINGS % links.crs.to_string())
     return settings
 
 

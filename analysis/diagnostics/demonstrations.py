@@ -15,7 +15,7 @@ from analysis.models.means import FIXED_OFFSET, FREE_EXPONENTS, mean_design
 from analysis.published import published
 from analysis.sample import generator, random_rows, thin_zeros
 
-_REFERENCE_CELLS = 600_000  # rows × terms that statsmodels fits in about a second
+_REFERENCE_CELLS = 300_000  # rows × terms that statsmodels fits in about a second
 _PLANTED_ROWS = 600_000
 
 
