@@ -145,7 +145,7 @@ class Bench:
         columns = {}
         for rows in (15_000, NATIONAL_ROWS):
             placed, joined = network(self.work, rows, "positions"), records(self.work, rows)
-            cells = {}
+            cells: dict[str, str] = {}
             for kind, settings in (("records", joined), ("positions", placed)):
                 seconds = measure(PYTHON, "-m", "benchmarks.features", kind, settings).answer
                 cells |= {f"API: {name}": f"{s:.1f}" for name, s in zip(_FEATURES[kind], seconds, strict=True)}
