@@ -115,6 +115,7 @@ def zero_draws(study: Study, fits: dict[str, dict[str, Any]], deciding: str | No
         title = f"{words()['models'][name]}, {words()['means'][mean]}"
         ax.set_title(title + "\n(decides)" * (mean == deciding), weight="bold" if mean == deciding else "normal")
         ax.set_yticks([])
+        ax.margins(x=0.15)
         _plain_ticks(ax.xaxis, 2)
     figure.supxlabel("Rows with no collision")
     legend(figure, axes[0], columns=2)

@@ -87,11 +87,12 @@ def _name_routes(ax: Axes, points: pd.DataFrame, reach: np.ndarray) -> None:
 def _along(study: Study, ax: Axes, steps: pd.DataFrame, row: dict[str, Any]) -> None:
     """Where the collisions lie along the route, for a link that has a position and no line."""
     edges = np.append(steps["from"], steps["from"].iloc[-1] + steps.step.iloc[0])
-    ax.axvspan(row["from"], row["to"], color=RED, alpha=0.15, lw=0)
+    ax.axvspan(row["from"], row["to"], ymin=0.95, color=RED, lw=1.5)
     ax.stairs(steps.observed, edges, fill=True, color=ORANGE)
     ax.stairs(steps.predicted, edges, baseline=None, color=BLUE, lw=1.5)
     box = ax.get_position()
     ax.set_position((box.x0 + 0.07, box.y0, box.width - 0.07, box.height))
+    ax.set_ylim(0, 1.12 * max(steps.observed.max(), steps.predicted.max()))
     ax.xaxis.set_major_locator(MaxNLocator(3))
     ax.yaxis.set_major_locator(MaxNLocator(3, integer=True))
     unit = study.account().length_unit

@@ -103,8 +103,8 @@ def test_a_site_must_earn_the_first_recommendation():
 
 
 def test_a_record_rests_on_one_year_only_if_chance_and_the_prediction_do_not_explain_it():
-    observed = np.array([[20, 107, 30], [50, 60, 47], [0, 2, 0], [20, 107, 30], [9, 0, 0], [0, 0, 0]])
-    predicted = np.array([[1, 1, 1], [1, 1, 1], [1, 1, 1], [1, 4, 1], [1, 0, 0], [1, 1, 1]])
+    observed = np.array([[20, 107, 30], [50, 60, 47], [0, 2, 0], [20, 107, 30], [9, 0, 0], [51, 37, 36]])
+    predicted = np.array([[1, 1, 1], [1, 1, 1], [1, 1, 1], [1, 4, 1], [1, 0, 0], [2, 2, 0.3]])
     assert rests_on_one_year(observed, predicted).tolist() == [True, False, False, False, False, False]
 
 

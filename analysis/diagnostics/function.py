@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from analysis.diagnostics.screening import kept_extent
+from analysis.diagnostics.screening import kept_extent, last_rows
 from analysis.frame import COVARIATE, LOG_EXPOSURE_UNIT, Frame
 from analysis.models.clusters import Z95
 from analysis.models.design import INTERCEPT, POWERS, Term
@@ -129,9 +129,13 @@ class Example:
 
 
 def typical_link(frame: Frame, predicted: np.ndarray) -> int:
-    """The position of a link with the usual history, and the prediction of that on which the middle collision is."""
-    rows = np.diff(frame.link_starts, append=len(frame))
-    steady = np.flatnonzero(kept_extent(frame) & (rows == rows.max()) & (predicted > 1e-30))
+    """The position of a link of a usual length and history, with the prediction of the middle collision's link."""
+    rows, length = np.diff(frame.link_starts, append=len(frame)), frame["log_km"][frame.link_starts]
+    shortest, longest = np.quantile(length, [0.1, 0.9])
+    is_usual = kept_extent(frame) & (rows == rows.max()) & (length >= shortest) & (length <= longest)
+    for factor in frame.levels.keys() - {"covid"}:
+        is_usual &= frame[factor][frame.link_starts] == frame[factor][last_rows(frame)]
+    steady = np.flatnonzero(is_usual & (predicted > 1e-30))
     pool = steady if len(steady) else np.arange(len(rows))
     middle = np.quantile(predicted[pool], 0.5, weights=predicted[pool] + 1e-300, method="inverted_cdf")
     return int(pool[np.abs(predicted[pool] - middle).round(9).argmin()])

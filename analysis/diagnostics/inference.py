@@ -39,11 +39,16 @@ def earlier_years(years: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def rests_on_one_year(observed: Array, predicted: Array) -> Array:
-    """For sites by years: whether one year has twice the rate of the others, and more than chance would give it."""
-    total, share = observed.sum(axis=1, keepdims=True), predicted / predicted.sum(axis=1, keepdims=True)
+    """For sites by years: whether one year stands out, both as it is and against its prediction."""
+    return (_stands_out(observed, predicted) & _stands_out(observed, predicted > 0)).any(axis=1)
+
+
+def _stands_out(observed: Array, size: Array) -> Array:
+    """The years that have twice the rate of the others, and more than chance would give them."""
+    total, share = observed.sum(axis=1, keepdims=True), size / size.sum(axis=1, keepdims=True).clip(1e-300)
     chance = special.betainc(observed.clip(1), total - observed + 1, share) * np.count_nonzero(share, axis=1)[:, None]
-    stands_out = (observed * (1 - share) >= 2 * (total - observed) * share) & (observed > 0) & (share < 1)
-    return (stands_out & (chance < LEVEL)).any(axis=1)
+    is_double = (observed * (1 - share) >= 2 * (total - observed) * share) & (observed > 0) & (share < 1)
+    return is_double & (chance < LEVEL)
 
 
 def quantile_edges(values: Array, count: int) -> Array:
