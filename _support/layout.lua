@@ -8,6 +8,12 @@ local function shaded(content, colour, wrap)
   return content
 end
 
+local function has_long_word(grid)
+  local found = false
+  grid:walk({ Str = function(word) found = found or utf8.len(word.text) > 22 end })
+  return found
+end
+
 function Table(grid)
   if in_pdf then
     -- Typst does not break a long id unless it is given places to.
@@ -16,7 +22,7 @@ function Table(grid)
     end })
   end
   -- On a phone, each row of a wide table becomes a card, and each cell needs its heading.
-  if #grid.colspecs > 3 and #grid.head.rows > 0 then
+  if #grid.head.rows > 0 and (#grid.colspecs > 3 or #grid.colspecs > 1 and has_long_word(grid)) then
     for _, row in ipairs(grid.bodies[1].body) do
       for at, cell in ipairs(row.cells) do
         cell.attr = pandoc.Attr("", {}, { heading = pandoc.utils.stringify(grid.head.rows[1].cells[at].contents) })

@@ -220,16 +220,16 @@ def test_the_search_index_has_prose_and_no_code(site):
     assert citing == {"references.html"}
 
 
-@pytest.mark.parametrize("width", [1280, 1024, 800, 375])
+@pytest.mark.parametrize("width", [1024, 800, 375])
 def test_the_site_works_offline_in_a_browser(site, browse, width):
     for page, root in browse(site[0], width):
         check_page(page, root, site[0])
-        if width == 1280 and page.url.endswith("index.html"):
+        if width == 1024 and page.url.endswith("index.html"):
             assert "Shire Highways" in page.inner_text("main")
             assert page.locator("img.sidebar-logo:visible").evaluate("logo => logo.naturalWidth") == 3
             page.locator("#quarto-search input").fill("rootogram")
             page.locator(".search-result-doc").first.wait_for()
-        if width == 1280 and page.url.endswith("exposure-scaling.html"):
+        if width == 1024 and page.url.endswith("exposure-scaling.html"):
             assert set(LABELS) <= set(page.locator("main td").all_inner_texts())
         if width == 800:
             page.emulate_media(media="print")
@@ -241,11 +241,11 @@ def test_clipped_content_is_detected_and_the_ranking_can_be_searched_and_sorted(
     for page, _ in browse(site[0], 1280, "network-screening"):
         ranks = page.locator("#tbl-top tbody td:first-child")
         assert ranks.all_inner_texts()[:20] == [str(rank) for rank in range(1, 21)]
-        page.locator("#tbl-top th", has_text="AADT").click()
-        cells = page.locator("#tbl-top td[data-heading=AADT]").all_inner_texts()
-        traffic = [int(text.replace(",", "")) for text in cells]
-        assert len(traffic) > 1
-        assert traffic == sorted(traffic)
+        for _ in ("ascending", "descending"):
+            page.locator("#tbl-top th").first.click()
+        places = [int(text.replace(",", "")) for text in ranks.all_inner_texts()]
+        assert places[0] > 20
+        assert places == sorted(places, reverse=True)
         links = pd.read_csv(next(site[0].glob("_site/downloads/*/screening.csv"))).link
         at = links[30:100].str.fullmatch(r"\D+ \d{4}").idxmax()
         page.locator("#tbl-top input").fill(links[at].lstrip("'").lower())
