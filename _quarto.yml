@@ -20,6 +20,7 @@ book:
     - exposure-scaling.qmd
     - model-checks.qmd
     - network-screening.qmd
+    - sites.qmd
     - evaluation.qmd
     - references.qmd
 
@@ -48,6 +49,7 @@ format:
     html-math-method: mathml
     css: _support/site.css
     code-fold: true
+    code-summary: ""  # site.css writes the word, which Quarto would parse again for every cell
     fig-format: svg
     lightbox: true
     tbl-colwidths: false

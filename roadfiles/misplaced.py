@@ -13,7 +13,7 @@ import pandas as pd
 
 from roadfiles.doubts import stop_unless_confirmed
 from roadfiles.matching import RoadMap, moved, spanning_rows, with_year
-from roadfiles.routes import ELSEWHERE, UNNAMED, route_key
+from roadfiles.routes import ELSEWHERE, UNNAMED, is_ours, route_key
 from roadfiles.settings import KM_PER_UNIT, FileSettings
 
 TOLERATED = 0.2  # the share of these roads' records that may go astray, all causes together
@@ -41,9 +41,7 @@ def _share(some: float, among: float) -> float:
 
 def blanks(records: pd.DataFrame, name: str) -> Iterator[Fault]:
     """Records without a `name`, among those that could be on these roads."""
-    by_position = "position" in records
-    ours = records["road"] >= (0 if by_position else UNNAMED)
-    place = records["position" if by_position else "x"]
+    ours, place = is_ours(records), records["position" if "position" in records else "x"]
     if name == "year":
         blank = records["year"][ours] < 0
     elif name == "location":
@@ -73,7 +71,7 @@ def misspelt_routes(records: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Fault
 
 
 def wrong_positions(records: pd.DataFrame, rows: pd.DataFrame, name: str, unit: str) -> Iterator[Fault]:
-    """Positions in another unit than the table's, or 0 for unknown. `name` is their column."""
+    """Positions in another unit than the table's, or a code for unknown. `name` is their column."""
     records = records[records["road"] >= 0].dropna(subset="position")
     ends = records.groupby("road")["position"].agg(["min", "max", "size"]).query("size >= 20")
     ends = ends.join(rows.groupby("road").agg({"from": "min", "to": "max"}), how="inner")
@@ -89,11 +87,14 @@ def wrong_positions(records: pd.DataFrame, rows: pd.DataFrame, name: str, unit: 
         reach = f"'{name}' reaches {records['position'].max():g} and the table {rows['to'].max():g}"
         yield Fault(1, "unit", f"None lies on a row: {reach}. Both must be in 'length_unit'.")
     piles = records["position"].value_counts()
-    zeros, elsewhere = piles.get(0.0, 0), max(piles.drop(0.0, errors="ignore"), default=0)
-    if zeros > max(20, piles.sum() / 50, 8 * elsewhere):
-        cause = f"{zeros:,} have 0 under '{name}', and no other value has over {elsewhere:,}."
-        is_counted = (records["road_row"][records["position"] == 0] >= 0).any()  # and not merely lost
-        yield Fault(1 if is_counted else zeros / piles.sum(), "zero", f"{cause} If 0 means unknown, blank those cells.")
+    if len(piles) > 1 and piles.iloc[0] > max(20, piles.sum() / 50, 8 * piles.iloc[1]):
+        value, count = piles.index[0], piles.iloc[0]
+        cause = f"{count:,} have {value:g} under '{name}', and no other value has over {piles.iloc[1]:,}."
+        cause += f" If {value:g} means unknown, blank those cells."
+        if (records["road_row"][records["position"] == value] < 0).all():
+            yield Fault(count / piles.sum(), "location", cause)
+        elif value == 0:  # anywhere else on a row, it may be a true blackspot
+            yield Fault(1, "zero", cause)
 
 
 def _follow_traffic(records: pd.DataFrame, rows: pd.DataFrame, factor: float) -> bool:
@@ -110,7 +111,7 @@ def _follow_traffic(records: pd.DataFrame, rows: pd.DataFrame, factor: float) ->
 
 def wrong_distances(records: pd.DataFrame, roads: RoadMap, within: float, crs: tuple[str, str]) -> Iterator[Fault]:
     """How the records lie about the lines shows a wrong `within` or `crs`."""
-    records = records[records["road"] != ELSEWHERE].dropna(subset=["x", "y"])
+    records = records[is_ours(records)].dropna(subset=["x", "y"])
     records = records.sort_values(["x", "y"]).iloc[:: 1 + len(records) // _SAMPLE]  # the same in any order of rows
     found = roads.match(records, max(8 * within, 2000)).query("row >= 0")
     matched = (found["distance"] <= within).sum()

@@ -10,7 +10,7 @@ import pytest
 
 from analysis import InputError, fit
 from analysis.cli import main
-from analysis.diagnostics.performance import predict
+from analysis.diagnostics.prediction import predict
 
 
 def with_covariates(rows):
@@ -95,7 +95,7 @@ def test_predict_takes_next_years_rows_in_the_users_columns(capsys):
     assert (busier.outside_range == "aadt").tolist() == (new.aadt * 1.1 > rows.aadt.max()).tolist()
     assert main(["predict", "reports/predictions.csv"]) == 2
     assert "never written to" in capsys.readouterr().err
-    assert study.predict(new[:1].assign(year=2030, built=1800)).outside_range.tolist() == ["year; built"]
+    assert study.predict(new[:1].assign(year=2030, built=1800)).outside_range.tolist() == ["built; year"]
     with pytest.raises(InputError, match="Lane"):
         study.predict(new.assign(road_class="Lane"))
 
@@ -105,8 +105,8 @@ def test_prediction_intervals_cover_the_true_mean():
     truth, covered = 0.5 * (9000 / 5000) ** 0.7 * 2**0.7 * np.exp(0.3), []
     for seed in range(200):
         network = networks.load(networks.Settings(length_unit="km"), networks.table(seed, lasting=0.5, traffic=0.7))
-        frame, *_ = network.new_rows(new, networks.Settings(length_unit="km"))
-        found = predict(fit(network.frame, "nb", "free_exponents"), frame).iloc[0]
+        frame, _, flags = network.new_rows(new, networks.Settings(length_unit="km"))
+        found = predict(fit(network.frame, "nb", "free_exponents"), network.frame, frame, flags).iloc[0]
         covered.append(found.lower < truth < found.upper)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.03)
 

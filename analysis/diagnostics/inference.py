@@ -1,18 +1,19 @@
 """Levels, bins and adjusted totals, which every diagnostic shares."""
 
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
+from analysis import special
 from analysis.frame import Array, Frame
 from analysis.models.clusters import Spread
 from analysis.models.fitted import Model
 from analysis.models.solver import Evaluation
 
 LEVEL = 0.01  # of the tests of the offset, the zeros, α and the cumulative residuals
-CRITICAL_Z = float(-special.ndtri(LEVEL / 2))
+CRITICAL_Z = NormalDist().inv_cdf(1 - LEVEL / 2)
 FEWEST_LINKS, FEWEST_EVENTS = 30, 10
 TIE = 1e-6  # in a total score: one model reached by two routes
 
@@ -30,6 +31,19 @@ def too_little(frame: Frame) -> str | None:
     if len(frame.links) < FEWEST_LINKS:
         return "few_links"
     return "few_collisions" if len(frame.nonzero) < FEWEST_EVENTS else None
+
+
+def earlier_years(years: tuple[int, ...]) -> tuple[int, ...]:
+    """Those on which sites are chosen, when a choice is tested on the rest."""
+    return years[: (len(years) + 1) // 2]
+
+
+def rests_on_one_year(observed: Array, predicted: Array) -> Array:
+    """For sites by years: whether one year has twice the rate of the others, and more than chance would give it."""
+    total, share = observed.sum(axis=1, keepdims=True), predicted / predicted.sum(axis=1, keepdims=True)
+    chance = special.betainc(observed.clip(1), total - observed + 1, share) * np.count_nonzero(share, axis=1)[:, None]
+    stands_out = (observed * (1 - share) >= 2 * (total - observed) * share) & (observed > 0) & (share < 1)
+    return (stands_out & (chance < LEVEL)).any(axis=1)
 
 
 def quantile_edges(values: Array, count: int) -> Array:
@@ -77,7 +91,7 @@ def adjusted_totals(model: Model, frame: Frame, residuals: Callable[[Evaluation]
         joint, slopes, tally = fit.total(part, sums)
         count = slopes.shape[1]
         # A fit that was only lent to these rows was hardly moved by them.
-        absorbed = slopes.T @ fit.covariance if len(part) == len(fit.frame) else 0 * slopes.T
+        absorbed = slopes.T @ fit.free_covariance if len(part) == len(fit.frame) else 0 * slopes.T
         totals.append(joint.total[:count])
         spreads.append(joint.combined(np.hstack([np.eye(count), -absorbed])))
         tallies.append(tally)
