@@ -33,14 +33,14 @@ def prepare() -> None:
     with preview.following():
         run = Run(as_published(load_settings())).id
         _retire_other_runs(run)
-        if (advice := cache.read(f"{run}-advice", list[str])) is None:
+        if (advice := cache.read(f"{run}-ready", list[str])) is None:
             from analysis.study import Study
 
             obey_project(study := Study(progress=True))
             advice = study.compute_site()
-            cache.write(f"{study.run.id}-advice", advice)
+            cache.write(f"{study.run.id}-ready", advice)
         for code in advice:
-            print(wording.words().get("advice", {}).get(code, code), file=sys.stderr)
+            print(wording.words()["advice"].get(code, code), file=sys.stderr)
 
 
 def _refuse_unusable_project() -> None:
