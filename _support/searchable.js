@@ -21,7 +21,7 @@ function rowsOf(table, further) {
 }
 
 function makeSearchable(table) {
-  const cell = table.closest(".searchable");
+  const cell = table.parentElement;
   const data = document.querySelector(`script[data-rows-of="${table.closest("[id^=tbl-]")?.id}"]`);
   const further = data && JSON.parse(data.textContent);
   const rows = rowsOf(table, further);
