@@ -61,7 +61,7 @@ def encoded(chunk: pa.Array) -> pa.DictionaryArray:
     if pa.types.is_dictionary(chunk.type):
         chunk = chunk.dictionary_decode()
     coded = pc.dictionary_encode(chunk, null_encoding="encode")
-    codes = coded.indices.to_numpy().astype(np.min_scalar_type(len(coded.dictionary)))
+    codes = coded.indices.cast(pa.from_numpy_dtype(np.min_scalar_type(len(coded.dictionary))), safe=False)
     return pa.DictionaryArray.from_arrays(codes, coded.dictionary, safe=False)
 
 
@@ -72,9 +72,8 @@ def united(chunks: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
         return encoded(pa.array([], pa.string()))
     values = pc.dictionary_encode(pa.chunked_array([chunk.dictionary for chunk in chunks]), null_encoding="encode")
     text = encoded(as_text(values.chunks[-1].dictionary))
-    recodes = [text.indices.to_numpy()[own.indices.to_numpy()] for own in values.chunks]
-    codes = [recode[chunk.indices.to_numpy()] for recode, chunk in zip(recodes, chunks, strict=True)]
-    return pa.DictionaryArray.from_arrays(np.concatenate(codes), text.dictionary, safe=False)
+    codes = [text.indices.take(own.indices).take(c.indices) for own, c in zip(values.chunks, chunks, strict=True)]
+    return pa.DictionaryArray.from_arrays(pa.concat_arrays(codes), text.dictionary, safe=False)
 
 
 def categorical(codes: Array, values: pa.Array | pd.Series | Sequence[str]) -> pd.Categorical:
