@@ -37,6 +37,12 @@ COLUMNS = {
     "windows": "route from to observed predicted excess rank",
     "excluded_rows": "link year row reason collisions",
     "crash_records": "status records",
+    "model_summary": "mean family deviance_explained",
+    "routes": "route links length observed predicted",
+    "patterns": "link column value count collisions usual_share probability flagged",
+    "spots": "rank x y collisions ksi",
+    "crash_assignments": "file row link year status",
+    "evaluation": "group method sites before after expected_after cmf lower upper",
 }
 
 
@@ -53,7 +59,7 @@ def reports(folder="reports"):
 def test_each_command_writes_its_report_and_tables(links):
     project(networks.table(links=links, lasting=1))
     before = Path("roads.csv").read_bytes()
-    assert [main([command, "--out", "out"]) for command in ANALYSES] == [0] * 4
+    assert [main([command, "--out", "out"]) for command in ANALYSES] == [0] * len(ANALYSES)
     assert all(Path("out", command.replace("-", "_") + ".md").stat().st_size > 300 for command in ANALYSES)
     for name, columns in COLUMNS.items():
         assert set(columns.split()) <= set(pd.read_csv(f"out/supporting/{name}.csv"))
@@ -63,10 +69,10 @@ def test_each_command_writes_its_report_and_tables(links):
 
 def test_a_second_run_fits_nothing_and_writes_the_same(monkeypatch):
     project()
-    assert [main([command]) for command in ANALYSES] == [0] * 4
+    assert [main([command]) for command in ANALYSES] == [0] * len(ANALYSES)
     monkeypatch.setattr(solver, "_newton", None)
     monkeypatch.setattr(Study, "network", None)
-    assert [main([command, "--out", "again"]) for command in ANALYSES] == [0] * 4
+    assert [main([command, "--out", "again"]) for command in ANALYSES] == [0] * len(ANALYSES)
     assert reports("again") == reports()
 
 
