@@ -189,4 +189,4 @@ def edits(path: str, merged: str, new: str) -> list[str]:
     else:
         pieces = parts.split(merged, kind) if kind in (".md", ".py", ".bib") else {}
         names = [name for name, text in pieces.items() if text.strip() not in new]
-    return [textwrap.shorten(name, 40, placeholder=" …") for name in names]
+    return [textwrap.shorten(name, 40, placeholder=" …") for name in names if not name.startswith("<!--")]
