@@ -157,7 +157,7 @@ unavailable:
   no_estimates: No group of roads has enough links and collisions for an estimate.
   no_severity: The data do not give both the severity of collisions and the speed limit.
   no_ksi: The data do not give the severity of collisions.
-  no_years: The data do not cover two or more years.
+  no_years: The data do not have rows for two or more separate years.
   no_places: The data do not say which links are neighbours.
   no_positions: The data do not give positions along routes, so there are no sliding windows.
   no_routes: The data do not name routes.

@@ -37,7 +37,7 @@ function Div(block)
   if block.classes:includes("for-authors") then return {} end
   if block.classes:includes("answer") then return shaded(block.content, "#f0f6fa", pandoc.RawBlock) end
   if block.classes:includes("sheet") then
-    block.content:insert(1, pandoc.RawBlock("typst", "#block(breakable: false, width: 100%)["))
+    block.content:insert(1, pandoc.RawBlock("typst", "#block(breakable: false, width: 100%, above: 2em)["))
     block.content:insert(pandoc.RawBlock("typst", "]"))
     return block
   end

@@ -70,10 +70,10 @@ def study(rows, **settings):
     return Study(data=rows, **{"length_unit": "km"} | settings)
 
 
-def bent(seed=0, links=800):
-    """Collisions that rise with traffic up to the middle of its range, and then fall."""
+def bent(seed=0, links=800, bend=1.5):
+    """Collisions that rise with traffic up to the middle of its range, and then fall, or with a `bend` of 1 level off."""
     rows = table(seed, links=links, rate=2, lasting=0.3).drop(columns=["fatal", "serious"])
-    return rows.assign(collisions=np.random.default_rng(seed).poisson(rows.truth / (rows.aadt / 5000).clip(1) ** 1.5))
+    return rows.assign(collisions=np.random.default_rng(seed).poisson(rows.truth / (rows.aadt / 5000).clip(1) ** bend))
 
 
 def placed(rows, per_route=50):

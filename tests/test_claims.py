@@ -207,7 +207,7 @@ def test_the_filter_the_period_and_each_confirmation_are_stated_and_the_counts_a
     ):
         assert phrase in index
     stated = re.search(
-        r"Of (\S+) crash records read, (\S+) are counted, (\S+) were not asked for, and (\S+) are", index
+        r"Of (\S+) crash records read, (\S+) are counted, (\S+) are outside the selection, and (\S+) are", index
     )
     assert [int(n.replace(",", "")) for n in stated.groups()] == [len(table), wanted - 40, len(table) - wanted, 40]
     assert "40 of the" in networks.say(study).findings.not_counted()

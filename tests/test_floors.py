@@ -13,7 +13,7 @@ from analysis.cli import ANALYSES, main
 
 def test_a_stage2_folder_goes_through_every_command_and_page():
     assert main(["simulate", "data", "--scale", "0.002"]) == 0
-    assert [main([command]) for command in ANALYSES] == [0] * 4
+    assert [main([command]) for command in ANALYSES] == [0] * len(ANALYSES)
     assert Path("reports/supporting/screening.gpkg").exists()
     drawn = [figure for page in pages.PAGES for figure in pages.run(page, Study())[1]]
     assert {"fig-map", "fig-cure", "fig-response"} <= set(drawn)

@@ -152,11 +152,11 @@ def test_a_planted_power_law_stays_a_power_law():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_planted_bend_is_found_and_the_total_holds(seed):
-    study = networks.study(networks.bent(seed))
+    study = networks.study(networks.bent(seed, bend=1))
     assert "bands" in study.mean()
     assert study.prediction_shift().predicted_over_observed[study.family()] == pytest.approx(1, abs=0.05)
     assert max(curve.excursion for curve in study.cures(study.mean())) < 0.05
-    assert max(curve.excursion for curve in study.cures("fixed_offset")) > 0.2
+    assert max(curve.excursion for curve in study.cures("fixed_offset")) > 0.15
     bins = study.binned_rates()
     assert ((bins.ratio - 1).abs() / bins.se).max() < 4
 

@@ -131,15 +131,26 @@ def town_by_position():
     return towns.study(rows, pd.concat([table, burst]), "position", "posts", crashes=crashes, confirmed=["aadt"])
 
 
+def tied_but_missing_the_zeros(study):
+    fits = study.families(study.mean())
+    fits["zero_misses"] = fits.index != study.family()
+    return study
+
+
 def by_speed():
     rows = networks.table(links=600, rate=2, lasting=0.3, classes=3).drop(columns="road_class")
-    return networks.study(rows, published_ranks=50)
+    rows = rows.assign(length=rows.length / 20, collisions=rows.collisions * np.where(rows.year == 2013, 2, 1))
+    rows = rows.assign(route="A1", start="B1", end="B1").query("year > 2012 or link > 100")
+    return networks.study(rows, published_ranks=50, labels=["start", "end"])
 
 
 CLASSES = ((1, 0.1, 0.5), (2, 1.0, 1.3))
 NETWORKS = {
     "poisson": (study, "no reason to leave Poisson"),
-    "nb": (lambda: study(lasting=1, traffic=0.5), "NB reproduces the zeros, and Poisson does not"),
+    "nb": (
+        lambda: tied_but_missing_the_zeros(study(lasting=1, traffic=0.5)),
+        "NB reproduces the zeros, and Poisson does not",
+    ),
     "mildly overdispersed": (lambda: study(rate=6, lasting=0.03), "and the counts are overdispersed"),
     "nothing lasts": (lambda: study(alpha=1, links=1000), "does not foretell another"),
     "inflated": (lambda: study(rate=8, pi=0.3), "NB predicts too few zeros"),
@@ -167,7 +178,8 @@ NETWORKS = {
     "records": (from_records, "Of 60 crash records read, 60 are counted"),
     "a town": (lambda: towns.town(costs=treated_networks.COSTS), "The first spot is U9"),
     "by position": (town_by_position, "lie on the stretch named"),
-    "by speed": (by_speed, "by speed limit"),
+    "by speed": (by_speed, "holds the speed limit equal"),
+    "a skill unknown": (lambda: doctored(study(links=60), "trust", deviance_se=1), "too few data to tell**"),
     "a bad line": (with_a_bad_line, "without a usable line: 1"),
     "simulated": (simulated, "Simulated data"),
     "unconverged": (unconverged, "a fit did not converge"),

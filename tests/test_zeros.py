@@ -121,7 +121,8 @@ def test_sample_applies_to_the_zero_check_alone():
     sampled, whole = networks.study(rows, sample=500), networks.study(rows)
     assert sampled.zero_calibration().nb.zeros.rows == 500
     assert "random sample of 500" in networks.say(sampled).zeros.verdict()
-    assert pages.text(sampled, "index").replace(sampled.run.id, whole.run.id) == pages.text(whole, "index")
+    index = pages.text(sampled, "index").replace(sampled.run.id, whole.run.id)
+    assert index.replace("| Setting sample | 500 |\n", "") == pages.text(whole, "index")
     assert pages.text(sampled, "crash-frequency-models").count("for a random sample of 500 rows") == 2
     assert sampled.families("fixed_offset").equals(whole.families("fixed_offset"))
     assert sampled.ranked_links().table.equals(whole.ranked_links().table)

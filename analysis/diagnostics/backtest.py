@@ -194,7 +194,8 @@ def _outcomes(contest: _Contest, scores: dict[str, Array], share: float, champio
 
     def error(weights: Array) -> float:
         """Clustered, and at least the Poisson noise of the forecast."""
-        clustered = total_and_se(links, weights * (later - forecast))[1]
+        own = weights != 0
+        clustered = total_and_se(links, (weights * (later - forecast))[own], links["link"][own])[1]
         poisson = np.sqrt(contest.size * weights**2 @ (forecast.clip(0) / links["later_years"]))
         return max(clustered, poisson) if count >= FEWEST_CLUSTERS else np.nan
 

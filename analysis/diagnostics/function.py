@@ -131,7 +131,7 @@ class Example:
 def typical_link(frame: Frame, predicted: np.ndarray) -> int:
     """The position of a link of a usual length and history, with the prediction of the middle collision's link."""
     rows, length = np.diff(frame.link_starts, append=len(frame)), frame["log_km"][frame.link_starts]
-    shortest, longest = np.quantile(length, [0.1, 0.9])
+    shortest, longest = np.quantile(length, [0.25, 0.75])
     is_usual = kept_extent(frame) & (rows == rows.max()) & (length >= shortest) & (length <= longest)
     for factor in frame.levels.keys() - {"covid"}:
         is_usual &= frame[factor][frame.link_starts] == frame[factor][last_rows(frame)]

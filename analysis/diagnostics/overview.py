@@ -14,6 +14,7 @@ from analysis.network import Network
 
 _NOT_SELECTED = "not selected by 'where'"
 _SAME_ROADS_WITHIN = 0.02  # of their length
+_ODD_YEAR = 0.05  # of the collisions
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,18 @@ class Trend:
 
     @property
     def length_change(self) -> float:
-        """Of the roads in the data, from the first year to the last; 0 if it is too small to matter."""
-        change = self.yearly.km.iloc[-1] / self.yearly.km.iloc[0] - 1
-        return change if abs(change) > _SAME_ROADS_WITHIN else 0.0
+        """How far the length of road in the data varies between years; 0 if too little to matter."""
+        change = self.yearly.km.max() / self.yearly.km.min() - 1
+        return change if change > _SAME_ROADS_WITHIN else 0.0
+
+    @property
+    def odd_year(self) -> pd.Series | None:
+        """The year that lies furthest outside the first and the last, if it does so by much and beyond chance."""
+        counts = self.yearly.collisions
+        low, high = sorted(counts.iloc[[0, -1]])
+        beyond = (counts - counts.clip(low, high)).abs()
+        is_odd = beyond.max() > max(_ODD_YEAR * high, 3 * np.sqrt(2 * high))
+        return self.yearly.loc[beyond.idxmax()] if is_odd else None
 
 
 def trend(frame: Frame, years: tuple[int, ...]) -> Trend:

@@ -25,9 +25,19 @@ TOP_SHARE = 0.01
 TOP_LINKS = 20
 SURE = 0.8  # the chance of truly being among the top links that earns a site a recommendation
 NEIGHBOUR_STEPS = (1, 5, 20)
+_VERY_SHORT_KM = 0.05
 _DRAWS, _RIVALS = 1000, 3000
 _FLAGS = ["left_inventory", "length_changed", "one_year"]
-_ON_PAGES = ("place", "has_excess", "top_chance", "clear_excess", "one_year", "lower_per_year", "upper_per_year")
+_ON_PAGES = (
+    "place",
+    "has_excess",
+    "top_chance",
+    "clear_excess",
+    "one_year",
+    "very_short",
+    "lower_per_year",
+    "upper_per_year",
+)
 
 
 @dataclass(frozen=True)
@@ -169,6 +179,7 @@ class Ranking:
         published = published.assign(
             top_chance=chances[by][order],
             clear_excess=measure.excess[order] > Z95 * measure.sd[order],
+            very_short=published.km_years / published.years < _VERY_SHORT_KM,
             one_year=rests_on_one_year(grid.observed.to_numpy(), grid.predicted.to_numpy()),
             **_gamma_interval(published.expected_per_year, published.sd_with_drift / published.years),
         )
