@@ -71,7 +71,7 @@ def study(rows, **settings):
 
 
 def bent(seed=0, links=800, bend=1.5):
-    """Collisions that rise with traffic up to the middle of its range, and then fall, or with a `bend` of 1 level off."""
+    """Collisions that rise with traffic up to the middle of its range, and then fall. A `bend` of 1 levels off."""
     rows = table(seed, links=links, rate=2, lasting=0.3).drop(columns=["fatal", "serious"])
     return rows.assign(collisions=np.random.default_rng(seed).poisson(rows.truth / (rows.aadt / 5000).clip(1) ** bend))
 
