@@ -1,7 +1,7 @@
 """Rankings made on earlier years, judged by what the top sites had in later ones."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -94,13 +94,14 @@ def backtest(
         raise Unavailable("few_earlier")
     links = estimates.totals.take(pool).assign(later_years=later_years)
     contests = _contests(links, estimates, pool, [count / later_years for count in counts], costs)
-    main = contests[estimates.outcome]
+    outcome, main = estimates.outcome, contests[estimates.outcome]
+    del estimates, after, counts
     scores = {"eb_expected": main.expected, "eb_excess": main.expected - main.predicted, "count": main.earlier}
     scores |= {"raw_excess": main.earlier - main.predicted, "rate": main.earlier / np.exp(links["log_exposure"])}
     table = _compare(main, scores | {"model": main.predicted}, later="eb_expected", excess="eb_excess")
     periods = (earlier[0], earlier[-1]), (later[0], later[-1])
     tables = table, _by_severity(contests), windows
-    return Backtest(*periods, len(pool), main.trend, estimates.outcome, ranked, *tables, *_drift(main))
+    return Backtest(*periods, len(pool), main.trend, outcome, ranked, *tables, *_drift(main))
 
 
 def _fit_earlier(frame: Frame, is_earlier: Array, mean: str, family: str) -> tuple[Model, Frame]:
@@ -138,7 +139,7 @@ class _Contest:
     later: Array
     size: float = 1.0  # the least that one collision adds
 
-    @property
+    @cached_property
     def trend(self) -> float:
         return ratio(self.later.sum(), self.earlier.sum())
 
@@ -177,16 +178,20 @@ def top_weights(score: Array, count: int) -> Array:
 
 def _compare(contest: _Contest, scores: dict[str, Array], **champions: str) -> pd.DataFrame:
     """A row for each top share and ranking. Each goal, `later` and `excess`, has a champion to be measured against."""
-    rounded = {name: score.round(9) for name, score in scores.items()}
-    return pd.DataFrame([row for share in TOP_SHARES for row in _outcomes(contest, rounded, share, champions)])
+    counts = {share: max(1, round(share * len(contest.links))) for share in TOP_SHARES}
+    used, most = np.zeros(len(contest.links), bool), max(counts.values())
+    for score in scores.values():  # only links that some ranking may choose, to spare a large network's memory
+        used |= score >= np.partition(score, -most)[-most] - 1e-9
+    scores = {name: score[used].round(9) for name, score in scores.items()}
+    rows = (_outcomes(contest, used, scores, count, champions).assign(share=share) for share, count in counts.items())
+    return pd.concat(rows, ignore_index=True)
 
 
-def _outcomes(contest: _Contest, scores: dict[str, Array], share: float, champions: dict[str, str]) -> list[Any]:
-    count = max(1, round(share * len(contest.links)))
+def _outcomes(
+    contest: _Contest, used: Array, scores: dict[str, Array], count: int, champions: dict[str, str]
+) -> pd.DataFrame:
     chosen = {name: top_weights(score, count) for name, score in scores.items()}
-    used = np.any(list(chosen.values()), axis=0)
     links, later = contest.links.take(used), contest.later[used]
-    chosen = {name: weights[used] for name, weights in chosen.items()}
     # Forecasts move with the whole network, so that a trend is not taken for regression to the mean.
     earlier, forecast, model = contest.trend * np.array(
         [contest.earlier[used], contest.expected[used], contest.predicted[used]]
@@ -201,20 +206,20 @@ def _outcomes(contest: _Contest, scores: dict[str, Array], share: float, champio
 
     rows = []
     for name, weights in chosen.items():
-        row = {"share": share, "ranking": name, "links": count, "km": weights @ np.exp(links["log_km"])}
+        row = {"ranking": name, "links": count, "km": weights @ np.exp(links["log_km"])}
         row |= {"earlier": weights @ earlier, "forecast": weights @ forecast, "predicted": weights @ model}
         for goal, values in (("later", later), ("excess", later - model)):
             lead = chosen[champions[goal]] - weights
             row |= {goal: weights @ values, f"{goal}_se": error(weights)}
             row |= {f"{goal}_lead": lead @ values, f"{goal}_lead_se": error(lead)}
         rows.append(row)
-    return rows
+    return pd.DataFrame(rows)
 
 
 def _drift(contest: _Contest) -> tuple[float, tuple[float, float]]:
     """φ, by moments on the links with the highest estimates; and their coverage without it and with it."""
     count = max(FEWEST_LINKS, round(TOP_SHARES[-1] * len(contest.links)))
-    top = np.argsort(-contest.expected.round(9), kind="stable")[:count]
+    top = pd.Series(contest.expected.round(9)).nlargest(count).index.to_numpy()
     years = contest.links["later_years"][top]
     forecast, sd = contest.trend * years * np.array([contest.expected[top], contest.sd[top]])
     squared, steady = (contest.later[top] * years - forecast) ** 2, forecast + sd**2

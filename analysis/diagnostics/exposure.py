@@ -72,10 +72,15 @@ def exposure_scaling(frame: Frame, km_per_unit: float) -> ExposureScaling:
                 height = np.exp(exponents["intercept"]) * bins["mean"] ** exponents["beta"]
                 points = {"exposure": bins["mean"], "rate": height * bins.ratio, "se": height * bins.se}
                 rates.append(pd.DataFrame(points | named))
-                exponents |= dict(zip(("least", "most"), np.exp(rows.span("log_exposure")), strict=True))
+                exponents |= dict(zip(("least", "most"), _exposure_range(rows), strict=True))
             described.append(named | {"links": len(rows.links), "collisions": rows.collisions} | exponents)
     groups = pd.DataFrame(described, columns=_COLUMNS).astype({"reason": "str"})
     return ExposureScaling(groups, pd.concat(rates, ignore_index=True) if rates else pd.DataFrame())
+
+
+def _exposure_range(rows: Frame) -> tuple[float, float]:
+    ends = np.exp([block.span("log_exposure") for block in rows.blocks])
+    return ends.min(), ends.max()
 
 
 def group_exponents(rows: Frame) -> tuple[dict[str, Any], Fit | None]:

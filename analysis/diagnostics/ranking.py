@@ -215,7 +215,8 @@ class Ranking:
 
     def _histories(self, order: Array, published: pd.DataFrame) -> pd.DataFrame:
         frame = self.frame
-        at = np.flatnonzero(np.isin(frame["link"], frame.links[order], kind="table"))
+        spans = zip(frame.link_starts[order], last_rows(frame)[order] + 1, strict=True)
+        at = np.sort(np.concatenate([np.arange(*span) for span in spans]))
         rows = frame.take(at)
         named = published.set_index(frame.links[order]).loc[rows["link"], ["place", "rank", "link"]]
         table = named.reset_index(drop=True).assign(
@@ -271,7 +272,7 @@ def _gamma_interval(mean: pd.Series, sd: pd.Series) -> dict[str, Array]:
 def top_chances(measure: Measure, seed: int) -> Array:
     """Each link's chance of truly being among the top links, from draws of the likeliest links' gamma posteriors."""
     reach = (measure.excess + 3 * measure.sd).round(9)
-    rivals = np.argsort(-reach, kind="stable")[:_RIVALS]
+    rivals = pd.Series(reach).nlargest(_RIVALS).index.to_numpy()
     own = measure.take(rivals)
     mean, sd = own.expected.clip(1e-12), own.sd.clip(1e-12)
     draws = generator(seed, "ranks").gamma((mean / sd) ** 2, sd**2 / mean, (_DRAWS, len(rivals))) - own.predicted

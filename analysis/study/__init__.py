@@ -17,7 +17,7 @@ from analysis.diagnostics.evaluation import Evaluation, evaluate
 from analysis.diagnostics.ksi import has_severity
 from analysis.diagnostics.patterns import patterns_of_links
 from analysis.diagnostics.schemes import last_works
-from analysis.diagnostics.screening import Estimates, link_totals, since_works
+from analysis.diagnostics.screening import Estimates, last_rows, link_totals, since_works
 from analysis.diagnostics.spots import Spots, spots
 from analysis.diagnostics.windows import Segments, rank_windows
 from analysis.errors import InputError, Unavailable
@@ -105,7 +105,7 @@ class Study(ModelSteps):
     @cached("Working through one link")
     def example(self) -> function.Example:
         at = function.typical_link(self.frame, self.model().predicted_by_link(self.frame))
-        rows = self.frame.take(self.frame["link"] == self.frame.links[at])
+        rows = self.frame.take(slice(self.frame.link_starts[at], last_rows(self.frame)[at] + 1))
         return function.example(
             self.model(), rows, self._ranking.table(np.array([at])), self.equations(), self.km_per_unit
         )

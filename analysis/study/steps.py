@@ -7,6 +7,8 @@ from functools import wraps
 from types import GenericAlias
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
+import pyarrow as pa
+
 from analysis import cache
 from analysis.errors import Unavailable
 from analysis.fingerprint import Run
@@ -57,6 +59,8 @@ def cached(doing: str, bulky: bool = False) -> Callable[[Step[Arguments, Result]
                 except Unavailable as reason:
                     study.results[key] = None, reason.code
                 study.confirm_unchanged()
+                if study.run.is_large:
+                    pa.system_memory_pool().release_unused()  # what the step freed goes back to the system
                 if not (bulky and study.run.is_large):
                     cache.write(key, study.results[key])
             result, why_not = study.results[key]
