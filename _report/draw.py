@@ -178,6 +178,15 @@ def power_laws(study: Study, groups: pd.DataFrame, binned: pd.DataFrame) -> Figu
 
 
 @drawn
+def severity(study: Study, shares: pd.DataFrame) -> Figure:
+    figure, (ax,) = panels(study, 1, 2.3)
+    errors = np.array([shares.share - shares.lower, shares.upper - shares.share])
+    ax.errorbar(shares.speed_limit, 100 * shares.share, 100 * errors, fmt="o")
+    ax.set(xlabel=f"Speed limit ({study.account().speed_unit or 'unit not stated'})", ylabel="KSI share (%)", ylim=0)
+    return figure
+
+
+@drawn
 def calibration(study: Study, result: Any) -> Figure:
     remedy = result.recommended("glm") or "learned"
     styles = dict(zip(("fixed", remedy, "bare"), SERIES, strict=False))

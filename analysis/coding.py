@@ -53,7 +53,7 @@ def code(links: pd.DataFrame, rows: pd.DataFrame, outcome: str, source: str) -> 
         columns |= found
         levels |= {term: NO_YES for term, values in found.items() if values.dtype == np.int8}
         of_links |= set(found) if name in links else set()
-    measures = [name for name in of_links if name.startswith(COVARIATE) and name not in levels]
+    measures = [name for name in of_links if name.startswith((COVARIATE, "speed_limit")) and name not in levels]
     columns |= {name: columns[name].view(ByLink) for name in measures}
     spread = list(of_links.difference(measures))
     columns |= zip(spread, parallel.each(lambda name: columns[name].repeat(sizes), spread), strict=True)

@@ -86,8 +86,11 @@ class Network:
     @cached_property
     def ids(self) -> pa.Array:
         """The user's id of each link number."""
-        ids, links = self._ids
-        return pa.chunked_array(pa.array(ids.take(links))).combine_chunks()
+        return pa.chunked_array(pa.array(self.ids_of(slice(None)))).combine_chunks()
+
+    def ids_of(self, links: Array | slice) -> pd.Series:
+        ids, positions = self._ids
+        return ids.take(positions[links]).reset_index(drop=True)
 
     def excluded(self) -> pd.DataFrame:
         """A line for every row left out: link, year, row, reason and collisions, and the file if there are several."""

@@ -152,10 +152,10 @@ def _contests(
         outcomes["cost"] = estimates.ksi_cost * later[1] + costs.other * later[2]
     contests, years = {}, np.exp(links["log_years"])
     for name, values in outcomes.items():
-        found = estimates.measures[name].take(pool)
-        earlier, predicted, expected, sd = np.array([found.observed, found.predicted, found.expected, found.sd]) / years
+        found = estimates.measures[name]
+        earlier, predicted, excess, sd = (totals[pool] / years for totals in vars(found).values())
         size = costs.other if costs and name == "cost" else 1.0
-        contests[name] = _Contest(links, earlier, predicted, expected, sd, values, size)
+        contests[name] = _Contest(links, earlier, predicted, predicted + excess, sd, values, size)
     return contests
 
 

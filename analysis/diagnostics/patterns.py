@@ -30,7 +30,7 @@ def patterns_of_links(network: Network, judged: Frame, links: Array) -> pd.DataF
         kinds[judged.links] = judged["road_class"][last_rows(judged)]
     table = patterns(records, site, kinds[site], links)
     site = table.pop("site").to_numpy(int)
-    table.insert(0, "link", network.ids.take(site).to_pandas().to_numpy())
+    table.insert(0, "link", network.ids_of(site).to_numpy())
     return table.assign(place=pd.Index(links).get_indexer(site) + 1).sort_values(
         "place", kind="stable", ignore_index=True
     )

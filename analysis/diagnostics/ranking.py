@@ -120,7 +120,7 @@ class Ranking:
         estimates, account = self.estimates, self.network.account
         totals, main, links = estimates.totals, estimates.main.take(order), estimates.totals["link"][order]
         km, years = np.exp(totals["log_km"][order]), np.exp(totals["log_years"][order]).round(9)
-        table = pd.DataFrame({"link": self.network.ids.take(links).to_pandas()}).assign(
+        table = pd.DataFrame({"link": self.network.ids_of(links)}).assign(
             observed=main.observed.astype(np.int32),
             predicted=main.predicted,
             weight=estimates.weight[order],

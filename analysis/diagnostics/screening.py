@@ -72,8 +72,8 @@ def link_totals(model: Model, frame: Frame) -> Frame:
         return np.array([rows["collisions"], block.mean, years, km_years, traffic, block.mean**2, squared, squared**2])
 
     observed, predicted, years, km_years, traffic, mean_squares, squares, fourths = model.by_link(frame, values)
-    last = last_rows(frame)
-    columns = {name: frame[name][last] for name in ("link", "road_class", "speed_limit") if name in frame}
+    latest = frame.only("road_class", "speed_limit").take(last_rows(frame))
+    columns = {name: latest[name] for name in ("link", "road_class", "speed_limit") if name in frame}
     columns |= {"collisions": observed.astype(np.int32), "log_predicted": np.log(predicted)}
     columns |= {"log_km": np.log(km_years / years).round(12), "log_aadt": np.log(traffic / km_years)}
     for name in by_severity:
