@@ -158,6 +158,7 @@ unavailable:
   no_severity: The data do not give both the severity of collisions and the speed limit.
   no_ksi: The data do not give the severity of collisions.
   no_years: The data do not have rows for two or more separate years.
+  undated_rows: Some rows have no year, so the yearly totals are not known.
   no_places: The data do not say which links are neighbours.
   no_positions: The data do not give positions along routes, so there are no sliding windows.
   no_routes: The data do not name routes.

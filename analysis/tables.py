@@ -15,6 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from analysis.diagnostics.evaluation import Evaluation
+from analysis.diagnostics.schemes import EVALUATED
 from analysis.errors import InputError, Unavailable
 from analysis.files import replacing
 from analysis.models.fitting import MODELS
@@ -102,6 +103,11 @@ def _nothing(_: Study) -> pd.DataFrame:
     return pd.DataFrame()
 
 
+def _left_out_first(study: Study) -> pd.DataFrame:
+    lines = study.evaluation().schemes
+    return lines.sort_values("status", key=lambda status: status == EVALUATED, kind="stable") if len(lines) else lines
+
+
 def _for_readers(study: Study) -> Evaluation:
     return study.evaluation().for_readers(study.settings.publish_links)
 
@@ -171,7 +177,9 @@ TABLES = {
         ),
         "evaluation_ksi": Supporting(lambda s: s.evaluation().ksi, "group method", lambda s: _for_readers(s).ksi),
         "evaluation_placebo": Supporting(lambda s: s.evaluation().placebo, "outcome method bias coverage"),
-        "schemes": Supporting(lambda s: s.evaluation().schemes, "row site status", about_places=True),
+        "schemes": Supporting(
+            lambda s: s.evaluation().schemes, "row site status", on_site=_left_out_first, about_places=True
+        ),
     },
 }
 

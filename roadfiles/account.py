@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from roadfiles import hindsight, limits
-from roadfiles.doubts import BLANK_ROW, NOT_ROADS, Doubt, in_use, leave_out
+from roadfiles.doubts import BLANK_ROW, NOT_ROADS, Doubt, in_use, leave_out, stop_unless_confirmed
 from roadfiles.errors import InputError
 from roadfiles.lines import Lines
 from roadfiles.settings import FileSettings, Names
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from roadfiles.records import Counted
 
 NO_ROW = "collisions that match no row of the traffic file"
+_FEW_BLANKS = 0.1
 _MUST_BE_POSITIVE = {"aadt": "no positive AADT", "km": "no positive length", "years": "no positive period"}
 
 
@@ -39,6 +40,8 @@ class Roads:
 
 
 def leave_out_unusable(links: pd.DataFrame, rows: pd.DataFrame, settings: FileSettings, name: str) -> pd.DataFrame:
+    if settings.outcome == "ksi" and "ksi" in rows:
+        _refuse_blank_severities(rows, settings, name)
     if "collisions" in rows:
         rows = leave_out(rows, outcome(rows, settings, name) == UNKNOWN, "no collision count")
     for column, reason in _MUST_BE_POSITIVE.items():
@@ -47,6 +50,17 @@ def leave_out_unusable(links: pd.DataFrame, rows: pd.DataFrame, settings: FileSe
         elif not (positive := links[column].to_numpy() > 0).all():
             rows = leave_out(rows, ~positive[rows["link"]], reason)
     return rows
+
+
+def _refuse_blank_severities(rows: pd.DataFrame, settings: FileSettings, name: str) -> None:
+    """Only a row with collisions can lack its severities, so leaving many out would make the roads seem safe."""
+    some = rows[in_use(rows) & (rows["collisions"] > 0)]
+    blank = (some["ksi"] == UNKNOWN).groupby(some["year"] if "year" in some else np.zeros(len(some))).mean()
+    if blank.max() > _FEW_BLANKS:
+        when = f" in {blank.idxmax()}" if "year" in some else ""
+        problem = f"{name}: {blank.max():.0%} of the rows with collisions{when} have a blank severity."
+        remedy = "Set 'blank_counts' to zero if that means none, or leave those years or roads out with 'where'."
+        stop_unless_confirmed(settings, f"{problem} {remedy}", "outcome", "blanks")
 
 
 def outcome(rows: pd.DataFrame, settings: FileSettings, name: str) -> Array:

@@ -167,8 +167,10 @@ def test_every_line_is_listed_with_what_became_of_it(few_runs):
     assert (result.table.sites[0], result.table.links[0]) == (5, 1 + 1 + 3 + 1 + 4)
     works = last_works(study.network, study.settings)
     works.index = study.network.ids.take(works.index.to_numpy()).to_pylist()
-    assert dict(works[["1", "2", "4", "11", "99"]]) == {"1": WORKS, "2": 2016, "4": 2013, "11": WORKS, "99": WORKS}
-    assert "15" not in works and last_works(study.network, replace(study.settings, treated=None)).empty
+    assert dict(works[["1", "2", "4", "13", "99"]]) == {"1": WORKS, "2": 2016, "4": 2013, "13": WORKS, "99": WORKS}
+    assert (
+        not {"11", "15"} & set(works.index) and last_works(study.network, replace(study.settings, treated=None)).empty
+    )
     changed = place_schemes(study.network, treated.study(inventory(), [along(30, 31)]).settings)
     assert list(changed.lines.status) == ["lies on links whose extent changed"]
 

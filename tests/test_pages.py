@@ -137,6 +137,13 @@ def tied_but_missing_the_zeros(study):
     return study
 
 
+def with_named_columns():
+    rows = networks.table(links=250, years=4, rate=2, lasting=1).rename(columns={"collisions": "Night"})
+    rows["fatal"] = rows.fatal.mask(rows.index % 70 == 0)
+    columns = {role: role for role in ("link", "year", "aadt", "length", "fatal", "serious")} | {"collisions": "Night"}
+    return networks.study(rows.assign(treated="no"), columns=columns, costs=treated_networks.COSTS, labels=["treated"])
+
+
 def by_speed():
     rows = networks.table(links=600, rate=2, lasting=0.3, classes=3).drop(columns="road_class")
     rows = rows.assign(length=rows.length / 20, collisions=rows.collisions * np.where(rows.year == 2013, 2, 1))
@@ -180,6 +187,7 @@ NETWORKS = {
     "by position": (town_by_position, "lie on the stretch named"),
     "by speed": (by_speed, "holds the speed limit equal"),
     "a skill unknown": (lambda: doctored(study(links=60), "trust", deviance_se=1), "too few data to tell**"),
+    "named columns": (with_named_columns, "The severity of"),
     "a bad line": (with_a_bad_line, "without a usable line: 1"),
     "simulated": (simulated, "Simulated data"),
     "unconverged": (unconverged, "a fit did not converge"),

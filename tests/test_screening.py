@@ -117,7 +117,7 @@ def test_tied_links_share_the_last_places():
 
 
 def test_one_year_cannot_be_backtested():
-    with pytest.raises(Unavailable, match="two or more years"):
+    with pytest.raises(Unavailable, match="two or more separate years"):
         networks.study(networks.table(years=1, lasting=1)).backtest()
 
 

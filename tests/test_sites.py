@@ -119,6 +119,43 @@ def test_a_treated_link_is_judged_on_its_years_since_the_works():
     assert table.treated.count() == 2
 
 
+def test_routes_keep_a_treated_links_earlier_years_and_a_small_scheme_treats_no_link():
+    rows = towns.roads(years=5)
+    schemes = {"route": ["A1", "A2"], "from": [0, 3.1], "to": [2, 3.2], "year": 2014}
+    pd.DataFrame(schemes).to_csv("schemes.csv", index=False)
+    study = networks.study(rows, treated="schemes.csv")
+    assert sorted(study.screening().published.dropna(subset="treated").link) == ["1", "2"]
+    assert study.routes().observed.sum() == study.screening().histories.observed.sum() == rows.collisions.sum()
+    assert (~study.screening().histories.judged).sum() == 6
+
+
+def test_years_without_severities_give_no_ksi_trend_and_bias_no_estimate():
+    rows = networks.table(links=1000, years=4, rate=2, lasting=0.5)
+    blank = rows.assign(fatal=rows.fatal.mask(rows.year < 2014), serious=rows.serious.mask(rows.year < 2014))
+    whole, partial = networks.study(rows), networks.study(blank, blank_counts="unknown")
+    assert ("ksi" in whole.trend().yearly, "ksi" in partial.trend().yearly) == (True, False)
+    assert partial.backtest().by_severity.empty
+    expected = [study.ranked_links().table.ksi_expected.sum() for study in (whole, partial)]
+    assert expected[1] == pytest.approx(expected[0], rel=0.05)
+    with pytest.raises(InputError, match="in 2012 have a blank severity"):
+        networks.study(blank, blank_counts="unknown", outcome="ksi").account()
+    assert networks.study(blank, outcome="ksi", where={"year": [2014, 2015]}).account().rows == 2000
+
+
+def test_ksi_as_the_outcome_has_windows():
+    study = networks.study(networks.placed(networks.table(links=1000, rate=3, lasting=0.7)), outcome="ksi")
+    assert study.windows().excess[0] > 1
+
+
+def test_a_map_of_an_earlier_run_is_not_left_beside_a_new_list():
+    towns.town()
+    assert main(["network-screening", "--config", "town/analysis.yml"]) == 0
+    assert Path("reports/supporting/screening.gpkg").exists()
+    towns.study(towns.roads(), towns.records(towns.roads()), by="position")
+    assert main(["network-screening", "--config", "town/analysis.yml"]) == 0
+    assert not Path("reports/supporting/screening.gpkg").exists()
+
+
 def test_a_planted_pattern_is_flagged_and_worded():
     study = towns.town()
     link = str(towns.worst(towns.roads()))

@@ -123,7 +123,7 @@ def test_sample_applies_to_the_zero_check_alone():
     assert "random sample of 500" in networks.say(sampled).zeros.verdict()
     index = pages.text(sampled, "index").replace(sampled.run.id, whole.run.id)
     assert index.replace("| Setting sample | 500 |\n", "") == pages.text(whole, "index")
-    assert pages.text(sampled, "crash-frequency-models").count("for a random sample of 500 rows") == 2
+    assert pages.text(sampled, "crash-frequency-models").count("for a random sample of 500 rows") == 1
     assert sampled.families("fixed_offset").equals(whole.families("fixed_offset"))
     assert sampled.ranked_links().table.equals(whole.ranked_links().table)
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from analysis.diagnostics.comparison import available
 from analysis.diagnostics.inference import FEWEST_LINKS, earlier_years, ratio, too_little
-from analysis.diagnostics.ksi import has_severity, ksi_and_other
+from analysis.diagnostics.ksi import can_compare_years, has_severity, ksi_and_other
 from analysis.diagnostics.screening import Estimates, drifting_sd, kept_extent, link_totals
 from analysis.diagnostics.windows import MOST_WINDOWS, Record, Segments
 from analysis.errors import Unavailable
@@ -55,7 +55,7 @@ class Backtest:
         if not self.ranked or not self.share:
             return pd.DataFrame()
         if self.by_severity.empty:
-            return self.top.loc[["eb_excess"]].set_axis([self.outcome])
+            return self.top.loc[["eb_excess"]].set_axis([self.outcome]) if by == self.outcome else pd.DataFrame()
         rows = self.by_severity[(self.by_severity.share == self.share) & (self.by_severity.ranking == by)]
         return rows[rows.measure.isin([self.outcome, "ksi"])].set_index("measure")
 
@@ -83,7 +83,7 @@ def backtest(
     del totals
     after = np.hstack([_later_sums(block, earlier[-1]) for block in frame.blocks])
     windows, ranked = pd.DataFrame(), bool((estimates.main.excess > 0).any())
-    if segments is not None and predicted is not None and (estimates.weight < 1).any():
+    if segments is not None and predicted is not None and estimates.trust.any():
         records = _window_records(frame, estimates, predicted, is_earlier, later, after, segments.per_row)
         windows = _window_contest(frame, segments, *records)
 
@@ -93,6 +93,7 @@ def backtest(
     if len(pool) < FEWEST_LINKS or not counts[0].any() or not estimates.main.observed[pool].any():
         raise Unavailable("few_earlier")
     links = estimates.totals.take(pool).assign(later_years=later_years)
+    counts = counts if can_compare_years(frame) else counts[:1]
     contests = _contests(links, estimates, pool, [count / later_years for count in counts], costs)
     outcome, main = estimates.outcome, contests[estimates.outcome]
     del estimates, after, counts
@@ -148,7 +149,7 @@ def _contests(
     links: Frame, estimates: Estimates, pool: Array, later: list[Array], costs: Costs | None
 ) -> dict[str, _Contest]:
     outcomes = {"all": later[0]} if len(later) == 1 else {"all": later[1] + later[2], "ksi": later[1]}
-    if costs and "cost" in estimates.measures:
+    if costs and "ksi" in outcomes:
         outcomes["cost"] = estimates.ksi_cost * later[1] + costs.other * later[2]
     contests, years = {}, np.exp(links["log_years"])
     for name, values in outcomes.items():
@@ -240,7 +241,7 @@ def _window_records(
 ) -> tuple[Record, Record]:
     """For each row or link, its earlier record, and its later one with weights that make it a year's."""
     trust = np.zeros(frame.link_count)
-    trust[estimates.totals["link"]] = 1 - estimates.weight
+    trust[estimates.totals["link"]] = estimates.trust
     if per_row:
         before = Record(frame["collisions"], predicted, trust[frame["link"]] * is_earlier)
         a_year = (frame["year"] >= later[0]) / np.exp(frame["log_years"]) / len(later)

@@ -10,7 +10,7 @@ from analysis.diagnostics.before_after import MATCHES, Histories, smallest_falls
 from analysis.diagnostics.comparison import available
 from analysis.diagnostics.histories import PERIOD, histories
 from analysis.diagnostics.inference import FEWEST_LINKS, too_little
-from analysis.diagnostics.ksi import ksi_and_other
+from analysis.diagnostics.ksi import can_compare_years, ksi_and_other
 from analysis.diagnostics.placebo import like_the_treated, placebo, worst_records
 from analysis.diagnostics.schemes import EVALUATED, IN_PART, clear_years, place_schemes
 from analysis.errors import Unavailable
@@ -93,7 +93,7 @@ def _sampled_links(treated: Array) -> int | None:
 
 
 def _outcomes(frame: Frame, settings: Settings) -> list[str]:
-    return ["all", "ksi"] if "ksi" in frame else [settings.outcome]
+    return ["all", "ksi"] if "ksi" in frame and can_compare_years(frame) else [settings.outcome]
 
 
 def _optional(outcome: str, settings: Settings) -> nullcontext[None] | suppress:

@@ -11,6 +11,7 @@ from analysis.models.design import Design, Term
 from analysis.models.fitting import Fits
 
 _SHARE_RANGE = (1e-4, 0.99)
+_FEW_UNKNOWN = 0.05  # of a year's collisions
 _FORMS = ("none", "constant", "length")
 
 
@@ -18,7 +19,7 @@ _FORMS = ("none", "constant", "length")
 class KsiPrior:
     """For each link of some totals, before its own KSI are weighed."""
 
-    ksi: Array
+    ksi: Array  # with the usual share of any collisions of unknown severity
     other: Array
     predicted: Array  # η_K, for links of its kind
     other_predicted: Array  # η_S
@@ -33,6 +34,16 @@ def has_severity(frame: Frame) -> bool:
     return "ksi" in frame or "other" in frame
 
 
+def can_compare_years(frame: Frame) -> bool:
+    """Whether severity is known for nearly all of every year's collisions. If not, KSI would seem to come and go."""
+    if "ksi" not in frame:
+        return "other" in frame
+    rows = frame.nonzero
+    year = rows["year"].clip(0) if "year" in rows else np.zeros(len(rows), int)
+    unknown, every = (np.bincount(year, rows["collisions"] * which) for which in (rows["ksi"] < 0, 1))
+    return bool((unknown <= _FEW_UNKNOWN * every).all())
+
+
 def ksi_and_other(rows: Frame) -> tuple[Array, Array]:
     """The two kinds of collision, whichever is the outcome. One of unknown severity is not KSI."""
     if "other" in rows:
@@ -44,7 +55,9 @@ def ksi_and_other(rows: Frame) -> tuple[Array, Array]:
 def ksi_prior(totals: Frame, lasting: float = 1.0) -> KsiPrior:
     """From `link_totals`. `lasting` is the share of the outcome's dispersion that lasts."""
     ksi, other = ksi_and_other(totals)
-    share, outcome = _ksi_share(totals, ksi, other), np.exp(totals["log_predicted"])
+    unknown = totals.columns.get("unknown_severity", 0)
+    share, outcome = _ksi_share(totals, ksi, other - unknown), np.exp(totals["log_predicted"])
+    ksi, other = ksi + unknown * share, other - unknown * share
     predicted = outcome if "other" in totals else outcome * share
     other_predicted = predicted * (1 - share) / share
     # A link's few KSI cannot show whether the differences in its other collisions last.

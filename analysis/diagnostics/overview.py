@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from analysis import parallel
-from analysis.diagnostics.ksi import has_severity, ksi_and_other
+from analysis.diagnostics.ksi import can_compare_years, has_severity, ksi_and_other
 from analysis.errors import Unavailable
 from analysis.frame import Frame
 from analysis.models.clusters import Z95, total_and_se
@@ -70,12 +70,13 @@ class Trend:
 def trend(frame: Frame, years: tuple[int, ...]) -> Trend:
     if len(years) < 2:
         raise Unavailable("no_years")
+    if "year_unknown" in frame:
+        raise Unavailable("undated_rows")
     if not frame.collisions:
         raise Unavailable("few_collisions")
 
     def by_year(rows: Frame, values: np.ndarray) -> np.ndarray:
-        dated = rows["year_unknown"] == 0 if "year_unknown" in rows else 1
-        return np.bincount(rows["year"] - years[0], values * dated, years[-1] - years[0] + 1)
+        return np.bincount(rows["year"] - years[0], values, years[-1] - years[0] + 1)
 
     def sizes(block: Frame) -> list[np.ndarray]:
         return [by_year(block, np.exp(block["log_km"])), by_year(block, np.exp(block["log_exposure"]))]
@@ -83,7 +84,7 @@ def trend(frame: Frame, years: tuple[int, ...]) -> Trend:
     yearly = dict(zip(("km", "vehicle_km"), parallel.total(sizes, frame.blocks), strict=True))
     rows, changes = frame.nonzero, {}
     counts = {"collisions": rows["collisions"]}
-    if has_severity(frame) and "other" not in frame:
+    if "ksi" in frame and can_compare_years(frame):
         counts["ksi"] = ksi_and_other(rows)[0]
     sign = (rows["year"] == years[-1]).astype(float) - (rows["year"] == years[0])
     for name, values in counts.items():

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from analysis import special
-from analysis.diagnostics.screening import last_rows, source_rows
+from analysis.diagnostics.screening import last_rows
 from analysis.errors import Unavailable
-from analysis.frame import Array, Frame
+from analysis.frame import Array
 from analysis.network import Network
 
 DESCRIBED = "describe:"
@@ -18,16 +18,16 @@ _YES_NO = ({"y", "n"}, {"yes", "no"}, {"true", "false"}, {"1", "0"})
 _STRENGTHS = np.geomspace(0.2, 1e5, 80)  # of the prior, in collisions
 
 
-def patterns_of_links(network: Network, judged: Frame, links: Array) -> pd.DataFrame:
-    """Patterns at some links, against other links of their class. `place` is a link's position in `links`, from 1."""
+def patterns_of_links(network: Network, judged: Array, links: Array) -> pd.DataFrame:
+    """Patterns at some links, on the rows that are `judged`, against other links of their class.
+
+    `place` is a link's position in `links`, from 1.
+    """
     if network.records is None or network.records.filter(like=DESCRIBED).empty:
         raise Unavailable("no_descriptions")
-    is_judged = np.zeros(len(network.frame), bool)
-    is_judged[source_rows(judged)] = True
-    records = network.records[(network.records.link >= 0) & is_judged[network.records.frame_row]]
-    site, kinds = records.link.to_numpy(), np.zeros(judged.link_count, int)
-    if "road_class" in judged:
-        kinds[judged.links] = judged["road_class"][last_rows(judged)]
+    frame, records = network.frame, network.records[(network.records.link >= 0) & judged[network.records.frame_row]]
+    site = records.link.to_numpy()
+    kinds = frame["road_class"][last_rows(frame)] if "road_class" in frame else np.zeros(frame.link_count, int)
     table = patterns(records, site, kinds[site], links)
     site = table.pop("site").to_numpy(int)
     table.insert(0, "link", network.ids_of(site).to_numpy())

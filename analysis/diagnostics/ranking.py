@@ -11,7 +11,7 @@ from analysis import special
 from analysis.diagnostics.dispersion import Dispersion
 from analysis.diagnostics.inference import FEWEST_LINKS, ratio, rests_on_one_year
 from analysis.diagnostics.ksi import has_severity, ksi_and_other
-from analysis.diagnostics.screening import Estimates, Measure, drifting_sd, kept_extent, last_rows, source_rows
+from analysis.diagnostics.screening import Estimates, Measure, drifting_sd, kept_extent, last_rows, link_totals
 from analysis.diagnostics.windows import Record
 from analysis.errors import Unavailable
 from analysis.frame import Array, Frame
@@ -28,15 +28,19 @@ NEIGHBOUR_STEPS = (1, 5, 20)
 _VERY_SHORT_KM = 0.05
 _DRAWS, _RIVALS = 1000, 3000
 _FLAGS = ["left_inventory", "length_changed", "one_year"]
+# Pages look for these, whether or not a run has them, so no label may take one.
 _ON_PAGES = (
-    "place",
-    "has_excess",
-    "top_chance",
-    "clear_excess",
-    "one_year",
-    "very_short",
-    "lower_per_year",
-    "upper_per_year",
+    *(
+        "place",
+        "has_excess",
+        "top_chance",
+        "clear_excess",
+        "one_year",
+        "very_short",
+        "lower_per_year",
+        "upper_per_year",
+    ),
+    *("on_latest_extent", "ksi", "ksi_rank", "fatal", "unknown_severity", "excess_cost", "treated"),
 )
 
 
@@ -83,9 +87,9 @@ class Screening:
     def top_size(self) -> int:
         return min(TOP_LINKS, self.links)
 
-    @property
+    @cached_property
     def yearly(self) -> pd.DataFrame:
-        return self.histories[self.histories.place <= len(self.top)]
+        return self.histories[(self.histories.place <= len(self.top)) & self.histories.judged]
 
     @property
     def start(self) -> pd.Series | None:
@@ -102,7 +106,8 @@ class Ranking:
     estimates: Estimates
     model: Model
     network: Network
-    frame: Frame  # the rows that are judged
+    frame: Frame
+    judged: Array  # a mask of its rows: all but a treated link's up to its works
     works: pd.Series  # the last year of works, by link number
     drift: float
     by: str  # the measure that sets the order on the pages
@@ -158,7 +163,8 @@ class Ranking:
             ksi = measures["ksi"].take(order)
             columns |= {"ksi": ksi.observed, "ksi_predicted": ksi.predicted, "ksi_expected": ksi.expected}
             columns |= {"ksi_sd": ksi.sd, "ksi_excess": ksi.excess, "ksi_rank": self._rank("ksi", order)}
-            columns |= {"fatal": self.estimates.totals["fatal"][order]}
+            totals = self.estimates.totals
+            columns |= {name: totals[name][order] for name in ("fatal", "unknown_severity") if name in totals}
         if "cost" in measures:
             columns |= {"excess_cost": measures["cost"].excess[order], "cost_rank": self._rank("cost", order)}
         return columns
@@ -174,7 +180,7 @@ class Ranking:
         chances = {name: top_chances(estimates.measures[name], seed) for name in tops}
         published = self.table(order).assign(place=np.arange(1, len(order) + 1), has_excess=measure.excess[order] > 0)
         histories = self._histories(order, published)
-        by_year = histories.groupby(["place", "year"], dropna=False)[["observed", "predicted"]]
+        by_year = histories[histories.judged].groupby(["place", "year"], dropna=False)[["observed", "predicted"]]
         grid = by_year.sum().unstack(fill_value=0)
         published = published.assign(
             top_chance=chances[by][order],
@@ -185,7 +191,7 @@ class Ranking:
         )
         published = published.assign(**self._on_latest_extent(order, published))
         top_links, excess = max(1, round(TOP_SHARE * len(measure.excess))), measure.excess[self._orders[by]].clip(0)
-        low, median, high = np.quantile(estimates.weight, [0.05, 0.5, 0.95])
+        low, median, high = np.quantile(1 - estimates.trust, [0.05, 0.5, 0.95])
         shared = [(one, other, len(np.intersect1d(tops[one], tops[other]))) for one, other in combinations(tops, 2)]
         return Screening(
             links=len(estimates.totals),
@@ -194,11 +200,11 @@ class Ranking:
             published=published,
             histories=histories,
             weight_quantiles=(low, median, high),
-            predicted_over_observed=ratio(estimates.main.predicted.sum(), self.frame.collisions),
+            predicted_over_observed=ratio(estimates.main.predicted.sum(), estimates.main.observed.sum()),
             top_links=top_links,
             top_excess_share=ratio(excess[:top_links].sum(), excess.sum()),
             overlaps=pd.DataFrame(shared, columns=["one", "other", "shared"]),
-            truly_top={name: float(chances[name][top].sum()) for name, top in tops.items() if len(top)},
+            truly_top={name: float(chances[name][top[:most]].sum()) for name, top in tops.items() if len(top)},
             power=estimates.power,
             ksi_cost=estimates.ksi_cost,
         )
@@ -209,7 +215,7 @@ class Ranking:
         if records is None or "position" not in records:
             return {}
         ends = published[["from", "to"]].set_axis(self.frame.links[order])
-        own = records[["link", "position"]].join(ends, on="link", how="inner")
+        own = records.loc[self.judged[records.frame_row], ["link", "position"]].join(ends, on="link", how="inner")
         inside = own.position.between(own["from"], own["to"]).groupby(own.link).sum()
         return {"on_latest_extent": inside.reindex(ends.index, fill_value=0).to_numpy()}
 
@@ -221,27 +227,25 @@ class Ranking:
         named = published.set_index(frame.links[order]).loc[rows["link"], ["place", "rank", "link"]]
         table = named.reset_index(drop=True).assign(
             year=rows.columns.get("year", np.nan),
+            judged=self.judged[at],
             observed=rows["collisions"],
             predicted=self.model.predict(rows),
             aadt=np.exp(rows["log_aadt"]).round(6),
             length=(np.exp(rows["log_km"]) / KM_PER_UNIT[self.network.account.length_unit]).round(9),
         )
         if has_severity(rows):
-            table["ksi"] = ksi_and_other(rows)[0]
+            table["ksi"] = pd.Series(rows.columns.get("ksi", rows["collisions"])).where(lambda ksi: ksi >= 0)
         positions = self.network.positions()
         if positions is not None and len(positions) == len(self.network.frame):
-            source = rows.columns.get("source_row", at)
-            table[["from", "to"]] = positions[["from", "to"]].to_numpy()[source]
+            table[["from", "to"]] = positions[["from", "to"]].to_numpy()[at]
         return table.sort_values(["place", "year"], ignore_index=True)
 
     def on_segments(self, per_row: bool) -> tuple[Record, Array]:
         """The record of each link or, where segments change by year, of each row; and which of them are judged."""
-        main, whole, trust = self.estimates.main, self.network.frame, 1 - self.estimates.weight
+        main, frame, trust = self.estimates.main, self.frame, self.estimates.trust
         if not per_row:
             return Record(main.observed, main.predicted, trust), np.ones(len(trust))
-        judged, predicted = np.zeros((2, len(whole)))
-        judged[source_rows(self.frame)], predicted[source_rows(self.frame)] = 1, self.model.predict(self.frame)
-        return Record(whole["collisions"], predicted, trust[whole["link"]] * judged), judged
+        return Record(frame["collisions"], self.model.predict(frame), trust[frame["link"]] * self.judged), self.judged
 
     def routes(self) -> pd.DataFrame:
         """Each route's totals, most collisions first. Its length is that of its latest year."""
@@ -250,13 +254,16 @@ class Ranking:
         if route is None:
             raise Unavailable("no_routes")
         last = last_rows(frame)
+        totals = link_totals(self.model, frame) if len(self.works) else None
         links = pd.DataFrame({"route": route, "observed": main.observed.astype(int), "predicted": main.predicted})
+        if totals is not None:  # a route's record has all its years, though a treated link is judged on fewer
+            links = links.assign(observed=totals["collisions"], predicted=np.exp(totals["log_predicted"]))
         links["excess"] = main.excess
         year = pd.Series(frame["year"][last] if "year" in frame else np.zeros(len(last)))
         is_current = year == year.groupby(links.route).transform("max")
         links["length"] = np.exp(frame["log_km"][last]) / KM_PER_UNIT[self.network.account.length_unit] * is_current
         if "ksi" in self.estimates.measures:
-            links["ksi"] = self.estimates.measures["ksi"].observed
+            links["ksi"] = self.estimates.measures["ksi"].observed if totals is None else ksi_and_other(totals)[0]
         routes = links.assign(links=1).groupby("route", as_index=False).sum()
         if routes.empty:
             raise Unavailable("no_routes")
@@ -288,9 +295,10 @@ def _continuity(frame: Frame, years: tuple[int, ...], order: Array) -> dict[str,
     rows = np.diff(starts, append=len(frame))[order]
     last_year = frame["year"][starts[order] + rows - 1] if years else np.full(len(order), np.nan)
     is_panel = len(starts) < len(frame) and len(years) > 1
+    is_dated = frame["year_unknown"][starts[order]] == 0 if "year_unknown" in frame else True  # undated rows come first
     return {
         "last_year": last_year,
-        "left_inventory": is_panel & (last_year < max(years, default=0)),
+        "left_inventory": is_panel & is_dated & (last_year < max(years, default=0)),
         "length_changed": ~kept_extent(frame)[order],
         "years_missing": is_panel & (rows < len(years)),
     }

@@ -27,11 +27,13 @@ class Schemes(NamedTuple):
 
 
 def last_works(network: Network, settings: Settings) -> pd.Series:
-    """For each treated link number, the last year of its works."""
+    """For each link number that schemes cover over half of, the last year of its works."""
     if not settings.treated:
         return pd.Series(dtype=int)
     lines = read_schemes(settings)
-    return _links_of(lines, network).join(lines.end_year, on="line").groupby("link").end_year.max().astype(int)
+    links = _links_of(lines, network)
+    links = links[links.groupby("link").share.transform("sum") > _HALF]
+    return links.join(lines.end_year, on="line").groupby("link").end_year.max().astype(int)
 
 
 def clear_years(network: Network) -> int:

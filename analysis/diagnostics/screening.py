@@ -39,25 +39,18 @@ def kept_extent(frame: Frame) -> Array:
     return longest - shortest <= _CHANGED_LENGTH
 
 
-def since_works(frame: Frame, works: pd.Series) -> tuple[Frame, Array]:
-    """The rows by which links are judged: for a treated link, those since its works.
+def since_works(frame: Frame, works: pd.Series) -> tuple[Array, Array]:
+    """A mask of the rows by which links are judged: for a treated link, those since its works.
 
     Also the treated links that have none. They keep their rows, which describe a road that has gone.
     """
     if works.empty or "year" not in frame:
-        return frame, works.index.to_numpy()
+        return np.broadcast_to(True, len(frame)), works.index.to_numpy()
     after = np.full(frame.link_count, -1, np.int16)
     after[works.index] = works
-    last_year = frame["year"][last_rows(frame)]
-    unjudged = frame.links[last_year <= after[frame.links]]
+    unjudged = frame.links[frame["year"][last_rows(frame)] <= after[frame.links]]
     after[unjudged] = -1
-    rows = np.flatnonzero(frame["year"] > after[frame["link"]])
-    return frame.take(rows).assign(source_row=rows.astype(np.int32)), unjudged
-
-
-def source_rows(frame: Frame) -> Array | slice:
-    """Where the rows of a frame from `since_works` lie in the network's."""
-    return frame.columns.get("source_row", slice(None))
+    return frame["year"] > after[frame["link"]], unjudged
 
 
 def link_totals(model: Model, frame: Frame) -> Frame:
@@ -79,6 +72,8 @@ def link_totals(model: Model, frame: Frame) -> Frame:
     for name in by_severity:
         rows = np.flatnonzero(frame[name] > 0)
         columns[name] = np.bincount(frame["link"][rows], frame[name][rows], frame.link_count)[frame.links]
+    if "ksi" in frame and len(blank := frame.take(frame["ksi"] < 0)):
+        columns["unknown_severity"] = np.bincount(blank["link"], blank["collisions"], frame.link_count)[frame.links]
     # Sums over pairs of a link's different rows: of predictions, of residuals, and of squared residuals.
     columns |= {"log_years": np.log(years), "mean_pairs": predicted**2 - mean_squares}
     columns |= {"residual_pairs": (observed - predicted) ** 2 - squares, "square_pairs": squares**2 - fourths}
@@ -120,7 +115,8 @@ class Estimates:
     totals: Frame
     dispersion: Dispersion
     alpha: Array  # that weights each link's record of the outcome
-    weight: Array
+    weight: Array  # on its prediction or, for KSI, on that as moved by the other collisions
+    trust: Array  # in its own record of the outcome, with no other evidence
     measures: dict[str, Measure]  # "all"; and "ksi" and "cost", where severity and costs are known
     outcome: str
     power: float  # with which other collisions bear on KSI
@@ -137,10 +133,11 @@ class Estimates:
         judged = ~np.isin(totals["link"], () if unjudged is None else unjudged)
         predicted = np.exp(totals["log_predicted"]).round(15)
         measures = {"all": _weighed(totals["collisions"], predicted, alpha * judged)}
+        trust = 1 - 1 / (1 + alpha * judged * predicted)
         outcome, prior_mean, power, ksi_cost = "all", predicted, np.nan, np.nan
         if has_severity(totals):
             prior = ksi_prior(totals, dispersion.lasting)
-            measures["ksi"], power = _ksi_measure(prior, judged), prior.power
+            measures["ksi"], power = _ksi_measure(ksi_and_other(totals)[0], prior, judged), prior.power
             if "other" in totals:
                 other = _weighed(prior.other, prior.other_predicted, prior.other_alpha * judged)
                 measures["all"] = measures["ksi"].plus(other)
@@ -150,8 +147,8 @@ class Estimates:
                 ksi_cost = costs.serious + fatal_share * (costs.fatal - costs.serious)
                 measures["cost"] = measures["ksi"].plus(measures["all"], ksi_cost - costs.other, costs.other)
         weight = 1 / (1 + alpha * judged * prior_mean)
-        kept = totals.only("road_class", "fatal")
-        return cls(kept, dispersion, alpha * judged, weight, measures, outcome, power, ksi_cost)
+        kept = totals.only("road_class", "fatal", "unknown_severity")
+        return cls(kept, dispersion, alpha * judged, weight, trust, measures, outcome, power, ksi_cost)
 
 
 def _weighed(observed: Array, predicted: Array, alpha: Array) -> Measure:
@@ -159,8 +156,8 @@ def _weighed(observed: Array, predicted: Array, alpha: Array) -> Measure:
     return Measure(observed, predicted, found["excess"], found["sd"])
 
 
-def _ksi_measure(prior: KsiPrior, judged: Array) -> Measure:
+def _ksi_measure(recorded: Array, prior: KsiPrior, judged: Array) -> Measure:
     found = empirical_bayes(prior.ksi, prior.prior, prior.alpha)
     doubt = np.maximum(prior.alpha, prior.least_alpha) * prior.prior
     sd = np.sqrt(found["expected"] * doubt / (1 + doubt))
-    return Measure(prior.ksi, prior.predicted, (found["expected"] - prior.predicted) * judged + 0.0, sd * judged)
+    return Measure(recorded, prior.predicted, (found["expected"] - prior.predicted) * judged + 0.0, sd * judged)

@@ -36,18 +36,19 @@ def write_report(study: Study, analysis: str, folder: Path, project: Path | None
     )
 
     files = {folder / "supporting" / f"{stem}.csv": rows for stem, rows in built.items()}
-    report, listing, mapped = folder / f"{name}.md", folder / "supporting" / "screening.parquet", []
-    if "screening" in built:
-        # An earlier list in another format is replaced too, or it would stand beside a newer CSV.
-        if len(built["screening"]) >= tables.PARQUET_FROM_LINKS or listing.exists():
-            files[listing] = built["screening"]
-        if study.account().has_lines and len(built["screening"]):
-            mapped.append(listing.with_suffix(".gpkg"))
+    report, listing = folder / f"{name}.md", folder / "supporting" / "screening.parquet"
+    mapped = [listing.with_suffix(".gpkg")] if "screening" in built else []
+    # An earlier list in another format is replaced or removed too, or it would stand beside a newer CSV.
+    if "screening" in built and (len(built["screening"]) >= tables.PARQUET_FROM_LINKS or listing.exists()):
+        files[listing] = built["screening"]
     tables.refuse_replacing(study, [*files, *mapped, report])
     study.announce("Writing the report")
     list(parallel.each(lambda path: tables.write(files[path], path), list(files)))
     for path in mapped:
-        tables.write_geopackage(study, built["screening"].head(tables.MAPPED_LINKS), path)
+        if study.account().has_lines and len(built["screening"]):
+            tables.write_geopackage(study, built["screening"].head(tables.MAPPED_LINKS), path)
+        else:
+            path.unlink(missing_ok=True)
     with replacing(report) as scratch:
         scratch.write_text(f"{text}\n\nRun `{study.run.id}`.\n", encoding="utf-8")
     return verdict

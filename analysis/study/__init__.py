@@ -25,7 +25,7 @@ from analysis.frame import Array
 from analysis.study.models import ModelSteps
 from analysis.study.steps import ON_THE_SITE, cached
 
-_DESCRIBED_SITES = 100
+_DESCRIBED_SITES, _LISTED_SPOTS = 100, 5000
 _WINDOWS = {"km": 0.5, "mi": 0.3, "m": 500.0, "ft": 1584.0}
 
 
@@ -86,9 +86,13 @@ class Study(ModelSteps):
         with suppress(Unavailable):
             drift = self.backtest().drift
         judged, unjudged = since_works(self.frame, self._works)
-        estimates = Estimates.of(link_totals(self.model(), judged), self.settings.costs, unjudged)
+        estimates = Estimates.of(
+            link_totals(self.model(), self.frame if judged.all() else self.frame.take(judged)),
+            self.settings.costs,
+            unjudged,
+        )
         by = self.settings.rank_by or ("cost" if self.settings.costs else self.settings.outcome)
-        return ranking.Ranking(estimates, self.model(), self.network, judged, self._works, drift, by)
+        return ranking.Ranking(estimates, self.model(), self.network, self.frame, judged, self._works, drift, by)
 
     @cached("Ranking links")
     def screening(self) -> ranking.Screening:
@@ -128,11 +132,11 @@ class Study(ModelSteps):
 
     @cached("Looking for patterns")
     def patterns(self) -> pd.DataFrame:
-        return patterns_of_links(self.network, self._ranking.frame, self._listed(_DESCRIBED_SITES))
+        return patterns_of_links(self.network, self._ranking.judged, self._listed(_DESCRIBED_SITES))
 
     @cached("Finding where records gather")
     def spots(self) -> Spots:
-        return spots(self.network, self.settings.spot_radius, self.settings.published_ranks)
+        return spots(self.network, self.settings.spot_radius, _LISTED_SPOTS)
 
     @cached("Drawing up the map")
     def map(self) -> maps.Map:
