@@ -1,4 +1,4 @@
-"""How often the input checks stop good data. Usage: false_stops.py [TRIALS [SEED]].
+"""How often the input checks stop good data. Usage: python -m benchmarks.false_stops [TRIALS [SEED]].
 
 Trials are simulated tables and records and, where ../shared/data is present, subsets of the real networks in it.
 """
