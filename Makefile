@@ -18,7 +18,7 @@ define environment
 	fi
 endef
 
-.PHONY: site preview test floors bench env
+.PHONY: site preview test lint suite floors bench env
 
 site: env
 	$(RUN) quarto render
@@ -26,10 +26,14 @@ site: env
 preview: env
 	$(RUN) quarto preview
 
-test: env floors
+test: lint floors suite
+
+lint: env
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+
+suite: env
 	$(RUN) pytest --nbval --numprocesses 2 --dist loadscope --durations 5
 
 # The oldest Python and library versions that pyproject.toml allows.
