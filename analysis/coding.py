@@ -15,9 +15,8 @@ from roadfiles import limits
 from roadfiles.doubts import Doubt, in_use, refuse
 from roadfiles.errors import nearest
 from roadfiles.text import FLAGS, value_key
-from roadfiles.values import UNKNOWN
+from roadfiles.values import COVID_YEARS, UNKNOWN
 
-COVID_YEARS = (2020, 2021)
 NO_YES = ("no", "yes")
 _LOGGED = ("aadt", "km", "years")
 _COUNTS = ("collisions", "ksi", "fatal", "other")

@@ -13,7 +13,6 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from analysis import coding
-from analysis.coding import COVID_YEARS
 from analysis.frame import COVARIATE, Array, Frame
 from analysis.settings import STRATA, Settings
 from roadfiles.account import NO_ROW, Roads
@@ -22,7 +21,7 @@ from roadfiles.settings import Names
 from roadfiles.text import LABEL, categorical
 from roadfiles.values import UNKNOWN
 
-__all__ = ["COVID_YEARS", "STRATA", "Account", "Exclusion", "Network", "load"]
+__all__ = ["STRATA", "Account", "Exclusion", "Network", "load"]
 
 POSITION = ["route", "from", "to"]
 

@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 from analysis import files
 from analysis.errors import InputError
 from analysis.frame import Array
-from analysis.network import COVID_YEARS
 from analysis.published import published
 from analysis.sample import generator
 from roadfiles import limits
 from roadfiles.formats import Parquet
 from roadfiles.settings import COLLISIONS, FEATURES, LINKS, STAGE2, TRAFFIC
 from roadfiles.stage2 import SIMULATED_MARK, is_simulated
+from roadfiles.values import COVID_YEARS
 
 DEFAULT_SCALE = 0.1
 _FORMS = {"Single Carriageway": 1.0, "Dual Carriageway": 0.85, "Roundabout": 1.3, "Slip Road": 0.7}

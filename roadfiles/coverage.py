@@ -17,6 +17,7 @@ from roadfiles.errors import InputError
 from roadfiles.routes import ELSEWHERE
 from roadfiles.settings import FileSettings
 from roadfiles.text import Array, distinct
+from roadfiles.values import COVID_YEARS
 
 SPREAD = {
     "link": 0.5,
@@ -28,7 +29,6 @@ SPREAD = {
     "year": 0.015,
     "end year": 0.0016,
 }
-_COVID_YEARS = (2020, 2021)
 _UNLIKELY, _UNLIKELY_RUN = 2e-5, 1e-6  # there are far more runs of links than other groups
 _TRAFFIC_POWER = 0.8
 _LISTED = 50
@@ -116,14 +116,14 @@ def _short_years(records: pd.DataFrame, exposures: pd.Series) -> Iterator[Shortf
         scale, sign = exposures[year] / exposures[others], ""
         if "date" in records:
             sign = _gap(records["date"][records["year"] == year].dropna(), read.median())
-        elif len(others) and year in exposures.index[[0, -1]] and year not in _COVID_YEARS:
+        elif len(others) and year in exposures.index[[0, -1]] and year not in COVID_YEARS:
             # Every road's records show this more surely than those of the table's roads alone.
             fewest = (read[others] * scale.clip(upper=1)).min()
             if chance(read[year], fewest, SPREAD["end year"] + 1 / (1 + read[others].sum())) < 1e-3:
                 sign = f"it has {read[year]:,} records and the years beside it have {fewest:,.0f} or more"
         if not sign and len(others):
             usual = (matched[others] * scale).median()
-            spread = SPREAD["covid year" if year in _COVID_YEARS else "year"] + 1 / (1 + matched[others].sum())
+            spread = SPREAD["covid year" if year in COVID_YEARS else "year"] + 1 / (1 + matched[others].sum())
             if chance(matched[year], usual, spread) < 10 * _UNLIKELY:
                 sign = f"{matched[year]:,} of its {read[year]:,} records match, where other years suggest {usual:,.0f}"
         if sign:

@@ -30,9 +30,8 @@ from roadfiles.lines import Lines
 from roadfiles.repeats import is_telling, refuse_repeats
 from roadfiles.routes import UNNAMED, compare_routes
 from roadfiles.settings import Crashes, FileSettings, listed
-from roadfiles.text import joined, spelling_key, value_key
+from roadfiles.text import DESCRIBE, joined, spelling_key, value_key
 
-DESCRIBE = "describe:"
 _PLACE = ("position", "x", "y")
 _YES = ("y", "yes", "true")
 _IF_CODE = "If it is a code for unknown, list it under 'missing'."

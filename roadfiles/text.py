@@ -15,7 +15,7 @@ from pandas.api.types import union_categoricals
 Array: TypeAlias = NDArray[Any]
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
-COVARIATE, LABEL = "covariate:", "label:"  # keep users' column names apart from ours
+COVARIATE, LABEL, DESCRIBE = "covariate:", "label:", "describe:"  # keep users' column names apart from ours
 BLANK = "(blank)"  # a level of its own
 FLAGS = dict.fromkeys(("yes", "y", "true", "1", "1.0"), "yes") | dict.fromkeys(("no", "n", "false", "0", "0.0"), "no")
 

@@ -17,6 +17,7 @@ from roadfiles.text import Array, categorical, distinct, value_key
 
 UNKNOWN = -1  # a blank count or year
 NOT_A_YEAR = -2
+COVID_YEARS = (2020, 2021)
 _YEAR_FORMS = (
     r"(?:FY ?|')?(\d{1,2}|[12][,. \xa0\u202f'’]?\d{3})(?:[.,]0+)?",
     r"((?:19|20)\d\d)[01]\d(?:[0-3]\d)?",

@@ -84,9 +84,8 @@ class Folds:
             row["gain"], row["gain_se"] = total_and_se(self.frame, scores - baseline, self.links)
             left = deviances.sum() / flat.sum()
             row["deviance_explained"] = 1 - left
-            row["deviance_explained_se"] = total_and_se(self.frame, (deviances - left * flat) / flat.sum(), self.links)[
-                1
-            ]
+            influence = (deviances - left * flat) / flat.sum()
+            row["deviance_explained_se"] = total_and_se(self.frame, influence, self.links)[1]
             rows[name] = row
         return pd.DataFrame.from_dict(rows, orient="index")
 

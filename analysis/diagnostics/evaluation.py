@@ -10,7 +10,7 @@ from analysis.diagnostics.before_after import MATCHES, Histories, smallest_falls
 from analysis.diagnostics.comparison import available
 from analysis.diagnostics.histories import PERIOD, histories
 from analysis.diagnostics.inference import FEWEST_LINKS, too_little
-from analysis.diagnostics.ksi import can_compare_years, ksi_and_other
+from analysis.diagnostics.ksi import can_compare_years, cost_of_ksi
 from analysis.diagnostics.placebo import like_the_treated, placebo, worst_records
 from analysis.diagnostics.schemes import EVALUATED, IN_PART, clear_years, place_schemes
 from analysis.errors import Unavailable
@@ -18,6 +18,7 @@ from analysis.frame import BLANK, Array, Frame
 from analysis.models.design import predictors
 from analysis.models.fitted import Model
 from analysis.models.fitting import Fits
+from analysis.models.means import SPEED_BAND
 from analysis.network import Network
 from analysis.sample import generator
 from analysis.settings import Costs, Settings
@@ -80,7 +81,7 @@ def _sample(frame: Frame, model: Model, treated: Array, seed: int) -> Frame:
         raise Unavailable("few_untreated")
     if not model.converged:
         raise Unavailable("no_convergence")
-    if frame.link_count - treated.sum() > MOST_LINKS:
+    if _sampled_links(treated):
         # The chance of being taken owes nothing to a link's own collisions, so it biases no comparison.
         priority = model.predicted_by_link(frame) / generator(seed, "comparison").random(frame.link_count)
         priority[treated] = 0
@@ -119,7 +120,7 @@ def _of_schemes(frame: Frame, links: pd.DataFrame, mean: str, family: str, setti
     last_before = np.full(frame.link_count, np.inf)
     np.fmin.at(last_before, links.link, links.last_before)
     treated, is_changed = np.isfinite(last_before), frame["year"] > last_before[frame["link"]]
-    model = _fit_untouched(frame.only(*predictors(frame), "speed_band").take(~is_changed), mean, family)
+    model = _fit_untouched(frame.only(*predictors(frame), SPEED_BAND).take(~is_changed), mean, family)
     links = links[links.evaluated]
     frame, periods = _as_before_works(frame, links), links[PERIOD].drop_duplicates()
     links = links.merge(periods.assign(period=range(len(periods))))
@@ -155,7 +156,7 @@ def _as_before_works(frame: Frame, links: pd.DataFrame) -> Frame:
     """Treated links keep the attributes of their last year before the works: a new class is part of the effect."""
     is_changed = frame["year"] > pd.Series(frame["link"]).map(links.set_index("link").last_before).to_numpy()
     source = np.maximum.accumulate(np.arange(len(frame)) * ~is_changed)
-    kept = {*predictors(frame), "speed_band"} - {"log_aadt", "year", "covid"}
+    kept = {*predictors(frame), SPEED_BAND} - {"log_aadt", "year", "covid"}
     return frame.assign(**{name: frame[name][source] for name in kept if name in frame})
 
 
@@ -176,6 +177,5 @@ def _by_group(found: Histories, sites: pd.DataFrame) -> pd.DataFrame:
 
 def _cost_of_one(table: pd.DataFrame, ksi: pd.DataFrame, frame: Frame, costs: Costs) -> pd.Series:
     """At the mix of severities that the sites would have had, so that one death more or less decides nothing."""
-    of_ksi = costs.serious + (costs.fatal - costs.serious) * frame["fatal"].sum() / ksi_and_other(frame)[0].sum()
     ksi_share = (ksi.expected_after / table.expected_after)[table.method == "matched"].clip(upper=1)
-    return costs.other + (of_ksi - costs.other) * ksi_share.reindex(table.index).bfill()
+    return costs.other + (cost_of_ksi(frame, costs) - costs.other) * ksi_share.reindex(table.index).bfill()

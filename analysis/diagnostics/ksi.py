@@ -9,6 +9,7 @@ from analysis.diagnostics.inference import FEWEST_EVENTS
 from analysis.frame import Array, Frame
 from analysis.models.design import Design, Term
 from analysis.models.fitting import Fits
+from analysis.settings import Costs
 
 _SHARE_RANGE = (1e-4, 0.99)
 _FEW_UNKNOWN = 0.05  # of a year's collisions
@@ -50,6 +51,12 @@ def ksi_and_other(rows: Frame) -> tuple[Array, Array]:
         return rows["collisions"], rows["other"]
     ksi = rows["ksi"].clip(0)
     return ksi, rows["collisions"] - ksi
+
+
+def cost_of_ksi(rows: Frame, costs: Costs) -> float:
+    """Of one KSI collision, at these rows' mix of fatal and serious."""
+    fatal_share = rows["fatal"].sum() / max(ksi_and_other(rows)[0].sum(), 1)
+    return costs.serious + fatal_share * (costs.fatal - costs.serious)
 
 
 def ksi_prior(totals: Frame, lasting: float = 1.0) -> KsiPrior:

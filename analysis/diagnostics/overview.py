@@ -11,8 +11,9 @@ from analysis.errors import Unavailable
 from analysis.frame import Frame
 from analysis.models.clusters import Z95, total_and_se
 from analysis.network import Network
+from roadfiles.doubts import NOT_SELECTED
+from roadfiles.text import DESCRIBE
 
-_NOT_SELECTED = "not selected by 'where'"
 _SAME_ROADS_WITHIN = 0.02  # of their length
 _ODD_YEAR = 0.05  # of the collisions
 
@@ -38,7 +39,7 @@ class Coverage:
 def coverage(network: Network) -> Coverage:
     account, records = network.account, network.records
     if records is None:
-        unwanted = sum(gone.collisions for gone in account.exclusions if gone.reason == _NOT_SELECTED)
+        unwanted = sum(gone.collisions for gone in account.exclusions if gone.reason == NOT_SELECTED)
         return Coverage(account.collisions, account.collisions_excluded - unwanted, unwanted, account.years)
     wanted = int(records.is_collision.sum())
     dated = records.year[records.is_collision & (records.year >= 0)]
@@ -112,7 +113,7 @@ def wanting(network: Network, has_costs: bool, has_schemes: bool) -> list[str]:
         "positions": not account.has_positions,
         "lines": not account.has_lines,
         "records": records is None,
-        "describe": records is not None and records.filter(like="describe:").empty,
+        "describe": records is not None and records.filter(like=DESCRIBE).empty,
         "costs": has_severity(frame) and not has_costs,
         "treated": not has_schemes,
     }

@@ -8,8 +8,8 @@ from analysis.diagnostics.screening import last_rows
 from analysis.errors import Unavailable
 from analysis.frame import Array
 from analysis.network import Network
+from roadfiles.text import DESCRIBE
 
-DESCRIBED = "describe:"
 COLUMNS = ["site", "column", "value", "count", "collisions", "usual_share", "probability", "flagged"]
 FEWEST = 3  # at a site. Fewer show no pattern, and would describe single collisions
 _SURE, _RAISED = 0.95, 1.25
@@ -23,7 +23,7 @@ def patterns_of_links(network: Network, judged: Array, links: Array) -> pd.DataF
 
     `place` is a link's position in `links`, from 1.
     """
-    if network.records is None or network.records.filter(like=DESCRIBED).empty:
+    if network.records is None or network.records.filter(like=DESCRIBE).empty:
         raise Unavailable("no_descriptions")
     frame, records = network.frame, network.records[(network.records.link >= 0) & judged[network.records.frame_row]]
     site = records.link.to_numpy()
@@ -42,12 +42,11 @@ def patterns(records: pd.DataFrame, site: Array, kind: Array, shown: Array) -> p
     `site` is each record's site, or -1, and `kind` the group of sites that the record is compared within.
     """
     found = []
-    for column in records.filter(like=DESCRIBED):
+    for column in records.filter(like=DESCRIBE):
         values = records[column].cat
         known = pd.DataFrame({"site": site, "kind": kind, "code": values.codes.to_numpy()}).query("code >= 0")
-        wanted = [
-            code for code in known.code.value_counts().index[:_MOST_VALUES] if code not in _noes(values.categories)
-        ]
+        noes = _noes(values.categories)
+        wanted = [code for code in known.code.value_counts().index[:_MOST_VALUES] if code not in noes]
         for _, rows in known.groupby("kind"):
             usual, placed = rows.code.value_counts(normalize=True), rows[rows.site >= 0]
             sites, at = np.unique(placed.site, return_inverse=True)
@@ -56,7 +55,7 @@ def patterns(records: pd.DataFrame, site: Array, kind: Array, shown: Array) -> p
                 counts = np.bincount(at[placed.code == code], minlength=len(sites))
                 if (listed := is_shown & (counts >= FEWEST)).any():
                     judged = _judged(counts, totals, usual[code], listed)
-                    name, value = column.removeprefix(DESCRIBED), values.categories[code]
+                    name, value = column.removeprefix(DESCRIBE), values.categories[code]
                     found.append(judged.assign(site=sites[listed], column=name, value=str(value)))
     table = pd.concat(found, ignore_index=True)[COLUMNS] if found else pd.DataFrame(columns=COLUMNS)
     surplus = table["count"] - table.collisions * table.usual_share

@@ -30,17 +30,9 @@ _DRAWS, _RIVALS = 1000, 3000
 _FLAGS = ["left_inventory", "length_changed", "one_year"]
 # Pages look for these, whether or not a run has them, so no label may take one.
 _ON_PAGES = (
-    *(
-        "place",
-        "has_excess",
-        "top_chance",
-        "clear_excess",
-        "one_year",
-        "very_short",
-        "lower_per_year",
-        "upper_per_year",
-    ),
-    *("on_latest_extent", "ksi", "ksi_rank", "fatal", "unknown_severity", "excess_cost", "treated"),
+    *("place", "has_excess", "top_chance", "clear_excess", "one_year", "very_short"),
+    *("lower_per_year", "upper_per_year", "on_latest_extent", "treated"),
+    *("ksi", "ksi_rank", "fatal", "unknown_severity", "excess_cost"),
 )
 
 

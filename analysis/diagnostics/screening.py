@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.diagnostics.dispersion import Dispersion, link_dispersion
-from analysis.diagnostics.ksi import KsiPrior, has_severity, ksi_and_other, ksi_prior
+from analysis.diagnostics.ksi import KsiPrior, cost_of_ksi, has_severity, ksi_and_other, ksi_prior
 from analysis.frame import Array, Frame
 from analysis.models.fitted import Model
 from analysis.models.solver import Evaluation
@@ -143,8 +143,7 @@ class Estimates:
                 measures["all"] = measures["ksi"].plus(other)
                 outcome, prior_mean, alpha = "ksi", prior.prior, prior.alpha
             if costs:
-                fatal_share = totals["fatal"].sum() / max(ksi_and_other(totals)[0].sum(), 1)
-                ksi_cost = costs.serious + fatal_share * (costs.fatal - costs.serious)
+                ksi_cost = cost_of_ksi(totals, costs)
                 measures["cost"] = measures["ksi"].plus(measures["all"], ksi_cost - costs.other, costs.other)
         weight = 1 / (1 + alpha * judged * prior_mean)
         kept = totals.only("road_class", "fatal", "unknown_severity")
